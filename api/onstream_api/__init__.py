@@ -1,0 +1,1 @@
+"""Serves the newest model over HTTP, takes samples in and exports metrics."""

@@ -1,0 +1,30 @@
+"""Opening the API's port, which comes first so that a busy one is reported at once."""
+
+import errno
+import socket
+
+from onstream_api.settings import ServerSettings
+from onstream_core.errors import SettingError
+
+
+def listen(settings: ServerSettings) -> socket.socket:
+    host, port = settings.host, settings.port
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family)
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise SettingError(f"port {port} is in use: choose another with --port") from None
+        raise SettingError(
+            f"cannot listen on {host}, port {port}: check --host and --port ({error.strerror})"
+        ) from None
+    # asyncio skips this for a socket that it did not open, which would delay replies by 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def url(listener: socket.socket) -> str:
+    """Where a client on this machine finds the API."""
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

@@ -1,0 +1,43 @@
+"""Puts the API together."""
+
+from importlib.metadata import version
+
+from fastapi import FastAPI
+from fastapi.responses import PlainTextResponse, RedirectResponse
+from prometheus_client import CollectorRegistry, generate_latest
+
+from onstream_api.follower import Follower
+from onstream_api.metrics import LearningMetrics, RequestMetrics
+from onstream_api.problems import explain_errors
+from onstream_api.routes import image_routes, status_routes
+from onstream_api.schemas import Problem
+from onstream_api.settings import ServerSettings
+from onstream_core.settings import Limits
+
+
+def create_app(follower: Follower, settings: ServerSettings, limits: Limits) -> FastAPI:
+    app = FastAPI(
+        title="onstream",
+        summary="An image classifier that answers while it learns.",
+        version=version("onstream"),
+        responses={"4XX": {"model": Problem}, 503: {"model": Problem}},
+        redoc_url=None,
+    )
+    explain_errors(app)
+    app.include_router(image_routes(follower, limits, settings.decoders))
+    app.include_router(status_routes(follower))
+
+    registry = CollectorRegistry()
+    registry.register(LearningMetrics(follower, settings.max_metric_classes))
+    app.add_middleware(RequestMetrics, registry=registry)
+
+    @app.get("/metrics", tags=["status"], response_class=PlainTextResponse)
+    def metrics() -> PlainTextResponse:
+        """Metrics in Prometheus's text format."""
+        return PlainTextResponse(generate_latest(registry), media_type="text/plain; version=0.0.4")
+
+    @app.get("/", include_in_schema=False)
+    async def home() -> RedirectResponse:
+        return RedirectResponse("docs")
+
+    return app

@@ -1,0 +1,36 @@
+"""Turns errors into replies of one line, which never echo the request's body."""
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from starlette.requests import ClientDisconnect
+
+from onstream_core.errors import BusError, SampleError, TooLargeError
+
+RETRY = {"Retry-After": "1"}
+
+
+def explain_errors(app: FastAPI) -> None:
+    @app.exception_handler(SampleError)
+    async def bad_sample(_: Request, error: SampleError) -> JSONResponse:
+        return JSONResponse(
+            {"detail": str(error)}, 413 if isinstance(error, TooLargeError) else 400
+        )
+
+    @app.exception_handler(RequestValidationError)
+    async def bad_parameter(_: Request, error: RequestValidationError) -> JSONResponse:
+        first = error.errors()[0]
+        name = first["loc"][-1]
+        if first["type"] == "missing":
+            return JSONResponse(
+                {"detail": f"no {name} was given: add ?{name}=NAME to the URL"}, 422
+            )
+        return JSONResponse({"detail": f"{name}: {first['msg']}"}, 422)
+
+    @app.exception_handler(BusError)
+    async def no_bus(_: Request, error: BusError) -> JSONResponse:
+        return JSONResponse({"detail": str(error)}, 503, RETRY)
+
+    @app.exception_handler(ClientDisconnect)
+    async def hung_up(_: Request, __: ClientDisconnect) -> JSONResponse:
+        return JSONResponse({"detail": "the upload was cut short"}, 400)

@@ -1,0 +1,49 @@
+"""The API as a service on a bus."""
+
+import socket
+import threading
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+import uvicorn
+
+from onstream_api.app import create_app
+from onstream_api.follower import Follower
+from onstream_api.settings import ServerSettings
+from onstream_core.bus import open_bus
+from onstream_core.errors import OnstreamError
+from onstream_core.settings import Limits, Storage
+from onstream_core.snapshots import SnapshotStore
+
+POLL = 0.1  # seconds
+
+
+def serve(values: Mapping[str, Any], stop: threading.Event, listener: socket.socket) -> None:
+    """Answer on `listener` until `stop`. This thread loads models while another one serves."""
+    torch.set_num_threads(1)  # Requests run side by side, and the learner needs the other cores.
+    settings, storage = ServerSettings.pick(values), Storage.pick(values)
+    with open_bus(storage) as bus:
+        follower = Follower(bus, SnapshotStore(storage.snapshot_folder), settings.learner_timeout)
+        follower.refresh()
+        config = uvicorn.Config(
+            create_app(follower, settings, Limits.pick(values)),
+            log_config=None,
+            access_log=False,
+            limit_concurrency=settings.max_connections,
+            timeout_keep_alive=75,  # longer than clients and proxies wait, so they close first
+            timeout_graceful_shutdown=5,
+        )
+        server = uvicorn.Server(config)
+        thread = threading.Thread(target=server.run, args=([listener],), name="http")
+        thread.start()
+        try:
+            while not stop.is_set():
+                if not thread.is_alive():
+                    raise OnstreamError("the HTTP server failed: see the log above")
+                follower.refresh()
+                time.sleep(POLL)
+        finally:
+            server.should_exit = True
+            thread.join()

@@ -1,0 +1,82 @@
+"""Takes an image out of a request, in any of the three forms that the API accepts."""
+
+import base64
+from typing import Any
+
+import msgspec
+from fastapi import Request
+from starlette.datastructures import UploadFile
+from starlette.types import Message
+
+from onstream_core.errors import SampleError, TooLargeError
+from onstream_core.settings import MB, Limits
+
+_FILE = {"type": "string", "format": "binary"}
+_BASE64 = {"type": "string", "format": "byte"}
+
+OPENAPI: dict[str, Any] = {
+    "requestBody": {
+        "required": True,
+        "content": {
+            "multipart/form-data": {"schema": {"type": "object", "properties": {"file": _FILE}}},
+            "application/octet-stream": {"schema": _FILE},
+            "application/json": {"schema": {"type": "object", "properties": {"image": _BASE64}}},
+        },
+    }
+}
+
+
+class JsonUpload(msgspec.Struct):
+    image: str
+
+
+async def read_image(request: Request, limits: Limits) -> bytes:
+    request = _capped(request, limits)
+    content_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+    if content_type == "multipart/form-data":
+        return await _from_form(request)
+    if content_type == "application/json":
+        return _from_json(await request.body())
+    return await request.body()
+
+
+def _capped(request: Request, limits: Limits) -> Request:
+    """The same request, refused as soon as its body is known to be over the limit."""
+    received = 0
+
+    def check(size: int) -> None:
+        if size > limits.max_upload_mb * MB:
+            raise TooLargeError(
+                f"the upload is over {limits.max_upload_mb:g} MB: "
+                "send a smaller image, or raise max_upload_mb"
+            )
+
+    async def receive() -> Message:
+        nonlocal received
+        message = await request.receive()
+        received += len(message.get("body", b""))
+        check(received)
+        return message
+
+    check(int(request.headers.get("content-length", 0)))
+    return Request(request.scope, receive)
+
+
+async def _from_form(request: Request) -> bytes:
+    async with request.form() as form:
+        files = [value for _, value in form.multi_items() if isinstance(value, UploadFile)]
+        if len(files) != 1:
+            raise SampleError(f"the form holds {len(files)} files: send one, as in -F file=@a.jpg")
+        return await files[0].read()
+
+
+def _from_json(body: bytes) -> bytes:
+    try:
+        text = msgspec.json.decode(body, type=JsonUpload).image
+        # Whatever precedes a comma is the prefix of a data URL, as browsers write them.
+        return base64.b64decode(text.rpartition(",")[2])
+    except (msgspec.DecodeError, ValueError, RecursionError):
+        raise SampleError(
+            'the body is not JSON of the form {"image": base64}: '
+            "send that, or send the file itself with another Content-Type"
+        ) from None

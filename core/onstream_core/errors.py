@@ -1,0 +1,33 @@
+"""Mistakes that a user can mend. Each message is one line that names the cause and the fix."""
+
+
+class OnstreamError(Exception):
+    """The base of every error that onstream raises on purpose."""
+
+
+class SettingError(OnstreamError, ValueError):
+    """A setting is unknown, out of range, or does not fit this machine."""
+
+
+class DataError(OnstreamError):
+    """A data set is missing or cannot be read."""
+
+
+class SampleError(OnstreamError, ValueError):
+    """One image, label or record cannot be used."""
+
+
+class TooLargeError(SampleError):
+    """An upload or an image is over its limit."""
+
+
+class StateError(OnstreamError):
+    """Saved state is missing, damaged, in use, or does not fit the settings."""
+
+
+class BusError(OnstreamError):
+    """The bus cannot be read or written."""
+
+
+class BusFullError(BusError):
+    """Unread samples have reached their cap."""

@@ -1,0 +1,73 @@
+"""The JSON messages that services send each other. Readers ignore fields they do not know."""
+
+from enum import StrEnum
+from typing import ClassVar, Self
+
+import msgspec
+
+from onstream_core.records import Record
+
+
+class Topic(StrEnum):
+    SAMPLES = "samples"
+    REPORTS = "reports"
+    MODELS = "models"
+    REJECTS = "rejects"
+    PROGRESS = "progress"
+
+
+class Message(msgspec.Struct, frozen=True, kw_only=True):
+    topic: ClassVar[Topic]
+
+    def record(self) -> Record:
+        return Record(msgspec.json.encode(self))
+
+    @classmethod
+    def parse(cls, record: Record) -> Self:
+        return msgspec.json.decode(record.value, type=cls)
+
+
+class ClassReport(msgspec.Struct, frozen=True, kw_only=True):
+    name: str
+    samples_seen: int
+    samples_in_memory: int
+    recall: float | None
+
+
+class Report(Message, frozen=True, kw_only=True):
+    """Where the learner stands. It is also the learner's heartbeat."""
+
+    topic = Topic.REPORTS
+
+    time: float = 0.0
+    running: bool = False
+    offset: int = 0  # of the next record to learn
+    samples_seen: int = 0
+    samples_rejected: int = 0
+    samples_repeated: int = 0
+    held_out: int = 0
+    updates: int = 0
+    classes: tuple[ClassReport, ...] = ()
+    accuracy: float | None = None
+    a_auc: float | None = None
+    klr: float | None = None
+    kgr: float | None = None
+
+
+class Announcement(Message, frozen=True, kw_only=True):
+    """A snapshot is whole in the store, and may be served."""
+
+    topic = Topic.MODELS
+
+    version: int
+    samples_seen: int
+    time: float
+
+
+class Progress(Message, frozen=True, kw_only=True):
+    """How many records of a stream are on the bus, so that a restarted producer goes on."""
+
+    topic = Topic.PROGRESS
+
+    stream: str
+    sent: int

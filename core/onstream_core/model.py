@@ -1,0 +1,42 @@
+"""Everything that a prediction needs, and nothing of how it was trained."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from onstream_core.images import Pixels
+from onstream_core.networks import Classifier
+
+CHUNK = 32  # images a forward pass; more would spill a CPU's cache
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    size: int
+    mean: float = 0.5
+    std: float = 0.25
+
+    def __call__(self, pixels: Tensor) -> Tensor:
+        """[n, h, w, 3] in 0…255 → normalised [n, 3, h, w], which is channels-last in memory."""
+        return (pixels.permute(0, 3, 1, 2) - 255 * self.mean) / (255 * self.std)
+
+
+@dataclass(frozen=True)
+class Model:
+    network: Classifier  # its head may have spare rows after those of `classes`
+    preprocessing: Preprocessing
+    classes: tuple[str, ...]
+
+    @torch.no_grad()
+    def predict(self, pixels: Pixels) -> NDArray[np.float32]:
+        """[n, h, w, 3] → probabilities [n, classes]."""
+        self.network.eval()
+        device = self.network.head.weight.device
+        logits = [
+            self.network(self.preprocessing(chunk.to(device)))[:, : len(self.classes)]
+            for chunk in torch.from_numpy(pixels).split(CHUNK)
+        ]
+        return torch.cat(logits).softmax(1).cpu().numpy()

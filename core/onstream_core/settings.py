@@ -1,0 +1,131 @@
+"""Settings are declared once, as dataclass fields. Flags, variables and docs follow from them."""
+
+import math
+import typing
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, fields
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import msgspec
+
+from onstream_core.errors import SettingError
+
+MB = 1_000_000
+
+
+def setting(
+    default: Any, doc: str, *, low: float | None = None, high: float = math.inf, flag: bool = False
+) -> Any:
+    """Declare a field. Bounds are inclusive, and `flag` gives it its own command-line option."""
+    return field(default=default, metadata={"doc": doc, "low": low, "high": high, "flag": flag})
+
+
+@dataclass(frozen=True)
+class Declaration:
+    name: str
+    type: Any
+    default: Any
+    doc: str
+    low: float | None
+    high: float
+    flag: bool
+
+    @property
+    def expects(self) -> str:
+        """The values allowed, in words."""
+        kinds = typing.get_args(self.type) or (self.type,)
+        if typing.get_origin(self.type) is Literal:
+            return "one of " + ", ".join(kinds)
+        if typing.get_origin(kinds[0]) is Literal:
+            return "one of " + ", ".join(typing.get_args(kinds[0]))
+        noun = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
+        if self.low is None:
+            return noun[kinds[0]]
+        bounds = f"from {self.low:g}" + (f" to {self.high:g}" if self.high < math.inf else " up")
+        return f"{noun[kinds[0]]} {bounds}"
+
+    def check(self, given: object) -> Any:
+        """Return `given` as the declared type. Text is parsed, as flags and variables need."""
+        refusal = SettingError(f"{self.name} must be {self.expects}, not {given!r}")
+        try:
+            value = msgspec.convert(self._parse(given), self.type, strict=False)
+        except (ValueError, msgspec.ValidationError):
+            raise refusal from None
+        bounded = self.low is not None and value is not None
+        if bounded and not (self.low <= value <= self.high and value < math.inf):
+            raise refusal
+        return value
+
+    def _parse(self, given: object) -> object:
+        # Python reads numbers as people type them (.5, 10_000); msgspec takes only JSON's forms.
+        if self.low is None or given is None or isinstance(given, int):
+            return given
+        text = str(given).strip()
+        return int(text) if text.isdecimal() else float(text)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """A group of settings, checked on construction."""
+
+    def __post_init__(self) -> None:
+        for name, declaration in declarations(type(self)).items():
+            object.__setattr__(self, name, declaration.check(getattr(self, name)))
+
+    @classmethod
+    def pick(cls, values: Mapping[str, Any]) -> Self:
+        """Build the group from those of `values` that belong to it."""
+        return cls(**{name: values[name] for name in declarations(cls) if name in values})
+
+
+def declarations(group: type[Settings]) -> dict[str, Declaration]:
+    return {f.name: Declaration(f.name, f.type, f.default, **f.metadata) for f in fields(group)}
+
+
+def refuse_unknown(names: Iterable[str], known: Collection[str], where: str) -> None:
+    for name in names:
+        if name not in known:
+            nearest = get_close_matches(name, known, n=1, cutoff=0)[0]
+            raise SettingError(f"unknown setting {name!r} in {where}: did you mean {nearest!r}?")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits(Settings):
+    """Limits on one sample"""
+
+    max_upload_mb: float = setting(25.0, "Largest request body, in megabytes.", low=0.001)
+    # Pillow itself refuses to open anything above 178 megapixels.
+    max_megapixels: float = setting(
+        100.0, "Largest image, judged from its header.", low=0.001, high=178
+    )
+    max_label_length: int = setting(256, "Most characters in a label or an id.", low=1)
+    max_classes: int = setting(10_000, "Most classes.", low=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Storage(Settings):
+    """The state folder and the bus"""
+
+    state: str = setting("onstream-state", "Folder for checkpoints and snapshots.", flag=True)
+    bus: str | None = setting(None, "Folder of the embedded log. Default: STATE/bus.", flag=True)
+    topic_prefix: str = setting("onstream", "Topics are named PREFIX.samples and so on.")
+    max_unread_mb: float = setting(
+        2000.0, "Writers are refused once this much of `samples` is unread.", low=0.001
+    )
+    retain_mb: float = setting(
+        100.0, "Old records kept in each topic once no reader needs them.", low=0
+    )
+
+    @property
+    def state_folder(self) -> Path:
+        return Path(self.state).expanduser()
+
+    @property
+    def bus_folder(self) -> Path:
+        return Path(self.bus).expanduser() if self.bus else self.state_folder / "bus"
+
+    @property
+    def snapshot_folder(self) -> Path:
+        return self.state_folder / "snapshots"

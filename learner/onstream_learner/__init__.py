@@ -1,0 +1,1 @@
+"""Learns from a log of records, scores itself and publishes what it has learned."""

@@ -1,0 +1,30 @@
+"""Augmentation of a whole batch on its device, with separate randomness for each image.
+
+Nothing here draws random numbers or branches on a tensor. Each image brings a row of `noise`,
+uniform in [0, 1), so the result is a function of fixed-shape inputs, the same on any device.
+"""
+
+from torch import Tensor
+
+from onstream_learner.augmentation.randaugment import randaugment
+from onstream_learner.augmentation.spatial import crop_and_flip, cutmix
+from onstream_learner.settings import LearnerSettings
+
+
+class Augmentation:
+    def __init__(self, settings: LearnerSettings) -> None:
+        self._settings = settings
+        self._columns = [3, 5, *[2] * settings.randaugment]
+        self.noise_width = sum(self._columns)
+
+    def __call__(self, pixels: Tensor, targets: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """uint8 [n, h, w, 3], one-hot [n, classes] and [n, noise_width] → pixels and targets."""
+        settings = self._settings
+        for_crop, for_cutmix, *for_randaugment = noise.split(self._columns, dim=1)
+        reach = settings.image_size // 8 if settings.crop else 0
+        pixels = crop_and_flip(pixels, for_crop, reach, settings.flip)
+        for columns in for_randaugment:
+            pixels = randaugment(pixels, columns, settings.magnitude / 30)
+        if settings.cutmix:
+            pixels, targets = cutmix(pixels, targets, for_cutmix, settings.cutmix)
+        return pixels, targets

@@ -1,0 +1,126 @@
+"""When a model is evaluated, and on what."""
+
+import time
+
+import msgspec
+import numpy as np
+import torch
+
+from onstream_core.images import Pixels
+from onstream_core.model import CHUNK, Model
+from onstream_learner.evaluation import knowledge
+from onstream_learner.evaluation.held_out import HeldOut
+from onstream_learner.evaluation.history import History, Point
+from onstream_learner.evaluation.knowledge import Labels
+from onstream_learner.settings import LearnerSettings
+from onstream_learner.state import State
+
+UNANSWERED = -1
+FIRST_COMPARISON = 32
+
+
+class Scoreboard:
+    def __init__(self, settings: LearnerSettings) -> None:
+        self._settings = settings
+        self.held_out = HeldOut(settings.max_held_out)
+        self.history = History()
+        self.seconds = 0.0
+        # Its own numbering, since it holds classes that the model has yet to meet.
+        self._numbers: dict[str, int] = {}
+        self._earlier_answers = np.full(settings.max_held_out, UNANSWERED)  # by slot
+
+    def hold(self, pixels: Pixels, label: str) -> None:
+        self._earlier_answers[self.held_out.add(pixels, self._number(label))] = UNANSWERED
+
+    def due(self, samples_seen: int) -> bool:
+        """Regularly, and before the first regular time at 8, 16, 24, 32, 48, 64, 96, … samples."""
+        every = self._settings.eval_every
+        step = every if samples_seen >= every else max(8, 2 ** (samples_seen.bit_length() - 2))
+        return samples_seen % step == 0 or self._comparison_due(samples_seen)
+
+    def evaluate(self, model: Model, samples_seen: int, *, last: bool = False) -> None:
+        """Score the model. The `last` evaluation of a stream also gives A_last."""
+        if not len(self.held_out):
+            return
+        started, history, truth = time.perf_counter(), self.history, self.held_out.labels
+        numbers = np.array([self._number(name) for name in model.classes])
+        learned = np.isin(truth, numbers)
+        previous = history.curve[-1].samples_seen if history.curve else 0
+        is_new = samples_seen > previous
+        compare = is_new and self._comparison_due(samples_seen)
+
+        # A class that the model has not met is always answered wrongly; only KLR needs to know how.
+        answers = self._answer(model, numbers, learned | compare)
+        right = answers == truth
+        point = Point(samples_seen, float(right[learned].mean()) if learned.any() else None)
+        totals, hits = np.bincount(truth), np.bincount(truth, right)
+        history.recall = {
+            name: float(hits[number] / totals[number])
+            for name, number in zip(model.classes, numbers, strict=True)
+            if number < len(totals) and totals[number]
+        }
+        if last:
+            history.a_last = float(right.mean())
+        if compare:
+            self._compare(answers, samples_seen, len(model.classes))
+            point.klr, point.kgr = history.klr, history.kgr
+        if not is_new:
+            history.curve[-1].accuracy = point.accuracy
+        else:
+            history.plot(point, self._settings.max_curve)
+            if samples_seen % self._settings.eval_every == 0:
+                history.regular_accuracy.add(point.accuracy)
+            else:
+                history.early_accuracy.add(point.accuracy, weight=samples_seen - previous)
+        self.seconds += time.perf_counter() - started
+
+    def state(self) -> State:
+        """All but the held-out samples, which change less often and are saved apart."""
+        return {
+            "history": msgspec.to_builtins(self.history),
+            "seconds": self.seconds,
+            "names": list(self._numbers),
+            "earlier_answers": torch.from_numpy(self._earlier_answers),
+        }
+
+    def restore(self, state: State) -> None:
+        self.history = msgspec.convert(state["history"], History)
+        self.seconds = state["seconds"]
+        self._numbers = {name: number for number, name in enumerate(state["names"])}
+        self._earlier_answers = state["earlier_answers"].numpy()
+
+    def _number(self, name: str) -> int:
+        return self._numbers.setdefault(name, len(self._numbers))
+
+    def _comparison_due(self, samples_seen: int) -> bool:
+        """Regularly, and before the first regular time at 32, 64, 128, … samples."""
+        every = self._settings.knowledge_every
+        early = FIRST_COMPARISON <= samples_seen <= every // 2 and samples_seen.bit_count() == 1
+        return early or samples_seen % every == 0
+
+    def _answer(self, model: Model, numbers: Labels, wanted: np.typing.NDArray[np.bool]) -> Labels:
+        answers = np.full(len(self.held_out), UNANSWERED)
+        slots = np.flatnonzero(wanted)
+        for start in range(0, len(slots), 16 * CHUNK):
+            some = slots[start : start + 16 * CHUNK]
+            pixels = np.stack([self.held_out.pixels[slot] for slot in some])
+            answers[some] = numbers[model.predict(pixels).argmax(1)]
+        return answers
+
+    def _compare(self, answers: Labels, samples_seen: int, classes_seen: int) -> None:
+        settings, history, truth = self._settings, self.history, self.held_out.labels
+        earlier = self._earlier_answers[: len(truth)]
+        shared = earlier != UNANSWERED
+        ratios = knowledge.Ratios(None, None)
+        if shared.any():
+            columns = truth[shared], earlier[shared], answers[shared]
+            ratios = knowledge.ratios(settings.estimator, *columns, classes_seen)
+        history.klr, history.kgr = ratios
+        if samples_seen == settings.knowledge_every:
+            # The first regular interval starts from a model that knows nothing.
+            nothing = np.zeros_like(truth)
+            ratios = knowledge.ratios(settings.estimator, truth, nothing, answers, classes_seen)
+        if samples_seen % settings.knowledge_every == 0:
+            history.mean_klr.add(ratios.klr)
+            history.mean_kgr.add(ratios.kgr)
+        earlier[:] = answers

@@ -1,0 +1,42 @@
+"""The state folder as a whole: who is using it, and starting it anew."""
+
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from onstream_core.errors import StateError
+
+RESULT = "result.json"
+LEARNED = ("checkpoints", RESULT)
+
+
+@contextmanager
+def claim(folder: Path) -> Iterator[None]:
+    """Be the folder's only learner. The claim ends with the process, however that ends."""
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / "learner.lock", timeout=0)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise StateError(
+            f"another learner is using {folder}: stop it, or use another folder"
+        ) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def set_aside(folder: Path, names: tuple[str, ...] = LEARNED) -> Path | None:
+    """Move the named entries into a new subfolder, and return it. Nothing is deleted."""
+    with claim(folder):
+        if not (present := [name for name in names if (folder / name).exists()]):
+            return None
+        aside = Path(tempfile.mkdtemp(prefix=time.strftime("old-%Y%m%d-%H%M%S-"), dir=folder))
+        for name in present:
+            (folder / name).rename(aside / name)
+        return aside

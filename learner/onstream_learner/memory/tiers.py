@@ -1,0 +1,98 @@
+"""UCL's two-tier memory (algorithm 1): a FIFO, and a long-term tier fed by what the FIFO ejects."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from onstream_learner.memory.policies import POLICIES, Indices
+from onstream_learner.state import State
+
+FREE = -1
+
+
+class Memory:
+    """Slot numbers and labels only, on the host. A sample keeps its slot when it changes tier."""
+
+    def __init__(self, size: int, short_size: int, policy: str, rng: np.random.Generator) -> None:
+        self.short_size = short_size
+        self.long_size = size - short_size
+        self.labels = np.full(size, FREE)  # by slot
+        self.short: Indices = np.empty(0, np.int64)  # slots, oldest first
+        self.long: Indices = np.empty(0, np.int64)
+        self._offered = 0
+        self._policy = POLICIES[policy]
+        self._rng = rng
+
+    def __len__(self) -> int:
+        return len(self.short) + len(self.long)
+
+    def add(self, label: int) -> int | None:
+        """The slot for a new sample, or None if it is not kept."""
+        if self.short_size and len(self.short) == self.short_size:
+            self._eject()
+        if not self.short_size and not self._make_room(label):
+            return None
+        slot = int(self.labels.argmin())  # a free one
+        self.labels[slot] = label
+        if self.short_size:
+            self.short = np.append(self.short, slot)
+        else:
+            self.long = np.append(self.long, slot)
+        return slot
+
+    def flush(self) -> None:
+        """Empty the FIFO into the long-term tier, as at a task boundary."""
+        while len(self.short):
+            self._eject()
+
+    def draw(self, count: int, short_share: float) -> Indices:
+        """`count` slots. They repeat only while a tier holds fewer than its part of the batch."""
+        return np.concatenate(
+            [
+                self._rng.choice(tier, part, replace=part > len(tier))
+                for tier, part in self._parts(count, short_share)
+            ]
+        )
+
+    def expected_shares(self, count: int, short_share: float, classes: int) -> NDArray[np.float64]:
+        """The share of such a draw that each class has on average."""
+        shares = np.zeros(classes)
+        for tier, part in self._parts(count, short_share):
+            shares += np.bincount(self.labels[tier], minlength=classes) * (part / count / len(tier))
+        return shares
+
+    def class_sizes(self, classes: int) -> Indices:
+        return np.bincount(self.labels[self.labels != FREE], minlength=classes)
+
+    def state(self) -> State:
+        arrays = {name: getattr(self, name).tolist() for name in ("labels", "short", "long")}
+        return arrays | {"offered": self._offered}
+
+    def restore(self, state: State) -> None:
+        for name in "labels", "short", "long":
+            setattr(self, name, np.array(state[name], np.int64))
+        self._offered = state["offered"]
+
+    def _parts(self, count: int, short_share: float) -> list[tuple[Indices, int]]:
+        if not len(self.short) or not len(self.long):
+            return [(self.short if len(self.short) else self.long, count)]
+        from_short = int(np.ceil(round(count * short_share, 6)))
+        return [(self.short, from_short), (self.long, count - from_short)]
+
+    def _eject(self) -> None:
+        slot, self.short = self.short[0], self.short[1:]
+        if self._make_room(self.labels[slot]):
+            self.long = np.append(self.long, slot)
+        else:
+            self.labels[slot] = FREE
+
+    def _make_room(self, label: int) -> bool:
+        """Offer a sample to the long-term tier. If it is wanted, there is now room for it."""
+        self._offered += 1
+        if len(self.long) < self.long_size:
+            return True
+        position = self._policy(self.labels[self.long], label, self._offered, self._rng)
+        if position >= len(self.long):
+            return False
+        self.labels[self.long[position]] = FREE
+        self.long = np.delete(self.long, position)
+        return True

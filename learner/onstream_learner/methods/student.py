@@ -1,0 +1,129 @@
+"""The network in training: its optimiser, its growing head, and the average that is served."""
+
+import copy
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.utils.flop_counter import FlopCounterMode
+
+from onstream_core.networks import Classifier
+from onstream_learner.settings import LearnerSettings
+from onstream_learner.state import State
+from onstream_learner.tensors import upload, with_rows
+
+FIRST_ROWS = 16
+AVERAGE_WARMUP = 10  # early on, the average spans a tenth of the updates so far
+
+
+class Student:
+    def __init__(self, settings: LearnerSettings, rng: np.random.Generator) -> None:
+        self._settings = settings
+        self._rng = rng
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(int(rng.integers(2**63)))
+            self.network = Classifier(settings.backbone, FIRST_ROWS)
+        self._backbone_flops = _count_flops(self.network.backbone, settings.image_size)
+        self.network.to(settings.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.network.head.requires_grad_(settings.train_head)
+        self.served = copy.deepcopy(self.network) if settings.average_over > 1 else self.network
+        self.rate = torch.tensor(settings.learning_rate, device=settings.device)
+        optimizer = {"adam": torch.optim.Adam, "sgd": torch.optim.SGD}[settings.optimizer]
+        self.optimizer = optimizer(self.network.parameters(), lr=self.rate, fused=True)
+        self.classes = 0
+        self.updates = 0
+        self._list_weights()
+
+    @property
+    def rows(self) -> int:
+        return self.network.head.out_features
+
+    @property
+    def inference_flops(self) -> int:
+        """Of one image's forward pass through the backbone."""
+        return self._backbone_flops[0]
+
+    @property
+    def training_flops(self) -> int:
+        """Of one image's forward and backward passes."""
+        return self._backbone_flops[1] + 6 * self.network.head.weight.numel()
+
+    @property
+    def nbytes(self) -> int:
+        return sum(weight.nbytes for weight in self._live) * len({self.network, self.served})
+
+    def add_class(self) -> None:
+        if self.classes == self.rows:
+            self._grow(2 * self.rows)
+        self.classes += 1
+
+    def descend(self, loss: Tensor) -> None:
+        """Take the optimiser's step, and move the served average after it."""
+        loss.backward()
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        self.updates += 1
+        if self.served is not self.network:
+            span = min(self._settings.average_over, max(1, self.updates / AVERAGE_WARMUP))
+            torch._foreach_lerp_(self._averaged, self._live, 1 / span)
+
+    def state(self) -> State:
+        return {
+            "classes": self.classes,
+            "updates": self.updates,
+            "network": self.network.state_dict(),
+            "served": None if self.served is self.network else self.served.state_dict(),
+            "optimizer": {
+                name: self.optimizer.state[weight]
+                for name, weight in self.network.named_parameters()
+                if weight in self.optimizer.state
+            },
+        }
+
+    def restore(self, state: State) -> None:
+        self._grow(len(state["network"]["head.bias"]))
+        self.classes, self.updates = state["classes"], state["updates"]
+        self.network.load_state_dict(state["network"])
+        self.served.load_state_dict(state["served"] or state["network"])
+        for name, moments in state["optimizer"].items():
+            weight = self.network.get_parameter(name)
+            # A fused step needs each moment laid out in memory as its weight is.
+            self.optimizer.state[weight] = {
+                key: torch.empty_like(weight).copy_(value) if value.ndim else value.to(weight)
+                for key, value in moments.items()
+            }
+
+    def _grow(self, rows: int) -> None:
+        """Extend the head. The rows that it has keep their weights and their optimiser state."""
+        bound = self.network.head.in_features**-0.5
+        for name in "weight", "bias":
+            old = self.network.head.get_parameter(name)
+            shape = (rows - len(old), *old.shape[1:])
+            fresh = upload(self._rng.uniform(-bound, bound, shape).astype(np.float32), old.device)
+            for head in {self.network.head, self.served.head}:
+                grown = torch.cat([head.get_parameter(name).detach(), fresh])
+                setattr(head, name, nn.Parameter(grown, old.requires_grad))
+                head.out_features = rows
+            self.optimizer.state[self.network.head.get_parameter(name)] = {
+                key: with_rows(value, rows) if value.ndim else value
+                for key, value in self.optimizer.state.pop(old, {}).items()
+            }
+        self.optimizer.param_groups[0]["params"] = list(self.network.parameters())
+        self._list_weights()
+
+    def _list_weights(self) -> None:
+        self._live, self._averaged = float_weights(self.network), float_weights(self.served)
+
+
+def float_weights(module: nn.Module) -> list[Tensor]:
+    """Parameters and BatchNorm's statistics, detached but sharing their memory."""
+    return [tensor for tensor in module.state_dict().values() if tensor.is_floating_point()]
+
+
+def _count_flops(backbone: nn.Module, side: int) -> tuple[int, int]:
+    """For one image: the FLOPs of a forward pass, and of a forward and a backward pass."""
+    with FlopCounterMode(display=False) as counter:
+        features = copy.deepcopy(backbone).eval()(torch.zeros(1, 3, side, side))
+        forward = counter.get_total_flops()
+        features.sum().backward()
+    return forward, counter.get_total_flops()

@@ -1,0 +1,81 @@
+"""What a learner has to show: a report at any time, and `result.json` at a stream's end."""
+
+import json
+import platform
+import time
+from collections.abc import Mapping
+from dataclasses import asdict
+from importlib.metadata import version
+from typing import Any
+
+import msgspec
+import torch
+
+from onstream_core import archive
+from onstream_core.messages import ClassReport, Report
+from onstream_learner.folder import RESULT
+from onstream_learner.loop import Loop
+
+FORMAT = 1
+
+
+def report(loop: Loop, *, running: bool = True) -> Report:
+    learner, history = loop.learner, loop.learner.scoreboard.history
+    in_memory = learner.method.memory.class_sizes(len(learner.classes)).tolist()
+    return Report(
+        time=time.time(),
+        running=running,
+        offset=loop.position.offset,
+        samples_seen=learner.samples_seen,
+        samples_rejected=learner.samples_rejected,
+        samples_repeated=learner.samples_repeated,
+        held_out=len(learner.scoreboard.held_out),
+        updates=learner.updates,
+        classes=tuple(
+            ClassReport(
+                name=name,
+                samples_seen=seen,
+                samples_in_memory=kept,
+                recall=history.recall.get(name),
+            )
+            for name, seen, kept in zip(
+                learner.classes, learner.class_samples, in_memory, strict=True
+            )
+        ),
+        accuracy=history.accuracy,
+        a_auc=history.a_auc,
+        klr=history.klr,
+        kgr=history.kgr,
+    )
+
+
+def write_result(loop: Loop, stream_settings: Mapping[str, Any]) -> dict[str, Any]:
+    learner, history = loop.learner, loop.learner.scoreboard.history
+    method, device = learner.method, learner.method.device
+    result = {
+        "format": FORMAT,
+        "samples_seen": learner.samples_seen,
+        "samples_rejected": learner.samples_rejected,
+        "updates": learner.updates,
+        "classes": learner.classes,
+        "a_auc": history.a_auc,
+        "a_last": history.a_last,
+        "klr_avg": history.mean_klr.value,
+        "kgr_avg": history.mean_kgr.value,
+        "recall": history.recall,
+        "train_flops": method.flops,
+        "memory_bytes": method.store.pixels.nbytes,
+        "model_bytes": method.model_bytes,
+        "seconds": round(loop.position.seconds, 3),
+        "eval_seconds": round(learner.scoreboard.seconds, 3),
+        "weights_sha256": archive.digest(learner.model().network.state_dict()),
+        "stream_sha256": learner.stream_sha256,
+        "config": {**stream_settings, **asdict(learner.settings), **asdict(learner.limits)},
+        "versions": {"python": platform.python_version()}
+        | {name: version(name) for name in ("onstream", "torch", "numpy", "pillow")},
+        "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
+        "threads": torch.get_num_threads(),
+        "curve": msgspec.to_builtins(history.curve),
+    }
+    archive.write_whole(loop.folder / RESULT, json.dumps(result, indent=2).encode() + b"\n")
+    return result

@@ -1,0 +1,16 @@
+"""Moving and growing tensors without making the host wait for the device."""
+
+from typing import Any
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+
+def upload(array: NDArray[Any], device: torch.device) -> Tensor:
+    return torch.from_numpy(array).to(device, non_blocking=True)
+
+
+def with_rows(tensor: Tensor, rows: int, fill: float = 0.0) -> Tensor:
+    """`tensor`, extended to `rows` rows."""
+    return torch.cat([tensor, tensor.new_full((rows - len(tensor), *tensor.shape[1:]), fill)])

@@ -1,0 +1,159 @@
+"""The command line. Each command imports what it needs as it runs, so that `--help` is quick."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+import click
+
+from onstream import terminal
+from onstream.config import GROUPS, Values
+from onstream.options import configurable
+from onstream.processes import ServiceDiedError, one_line, set_up_process, stop_on_signals
+from onstream_api import address
+from onstream_api.settings import ServerSettings
+from onstream_core.bus import open_bus
+from onstream_core.errors import OnstreamError
+from onstream_core.settings import Limits, Storage
+from onstream_learner import folder
+from onstream_learner.settings import LearnerSettings, LoopSettings
+from onstream_producer.settings import StreamSettings
+
+INTERRUPTED = 130
+
+# Five periods in 200 seconds, with scores often enough to watch.
+DEMO: Values = {
+    "data": "demo",
+    "stream": "periodic",
+    "rate": 30.0,
+    "preset": "cpu",
+    "updates_per_sample": 0.5,
+    "mu": 600.0,
+    "eval_every": 100,
+    "knowledge_every": 600,
+}
+
+fresh_option = click.option("--fresh", is_flag=True, help="Set the old state aside and start anew.")
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="onstream", prog_name="onstream")
+def cli() -> None:
+    """Learn to classify images from a live stream, and answer while learning.
+
+    Start with `onstream demo`.
+    """
+
+
+@cli.command()
+@configurable(*GROUPS, defaults=DEMO)
+@fresh_option
+def demo(values: Values, fresh: bool) -> None:
+    """Watch a model learn the bundled images, and ask it questions.
+
+    Works offline. Nothing is kept, unless you give --state.
+    """
+    from onstream.up import up
+
+    with tempfile.TemporaryDirectory(prefix="onstream-demo-") as scratch:
+        up({"state": scratch} | values, fresh=fresh)
+
+
+@cli.command("up")
+@configurable(*GROUPS)
+@fresh_option
+def up_command(values: Values, fresh: bool) -> None:
+    """Run the producer, the learner and the API until Ctrl-C.
+
+    Resumes from --state. With no --data, it learns what is posted to /learn.
+    """
+    from onstream.up import up
+
+    up(values, fresh=fresh)
+
+
+@cli.command("run")
+@configurable(StreamSettings, LearnerSettings, LoopSettings, Limits)
+@click.option("--out", type=Path, metavar="DIR", help="For the result. Default: runs/METHOD-SEED.")
+@fresh_option
+def run_command(values: Values, out: Path | None, fresh: bool) -> None:
+    """Learn one stream to its end, and write result.json.
+
+    There is no server. If it is interrupted, the same command resumes.
+    """
+    from onstream_producer.stream import Stream
+
+    stream, settings = (
+        Stream(StreamSettings.pick(values), Limits.pick(values)),
+        LearnerSettings.pick(values),
+    )
+    out = (out or Path("runs", f"{settings.method}-{settings.seed}")).expanduser()
+    if fresh:
+        terminal.say_set_aside(folder.set_aside(out))
+
+    from onstream.run import run
+
+    if not (result := run(stream, values, out, stop_on_signals())):
+        terminal.say("Stopped and saved. The same command, without --fresh, resumes.")
+        sys.exit(INTERRUPTED)
+    terminal.say_result(result, out / folder.RESULT)
+
+
+@cli.command()
+@configurable(StreamSettings, Storage, Limits)
+def produce(values: Values) -> None:
+    """Publish a data set to the bus, in arrival order."""
+    from onstream_producer.publishing import publish
+    from onstream_producer.stream import Stream
+
+    stream, stop = Stream(StreamSettings.pick(values), Limits.pick(values)), stop_on_signals()
+    with open_bus(Storage.pick(values)) as bus, terminal.Bar(stream.train_samples) as bar:
+        finished = publish(stream, bus, stop, lambda samples: bar.show(samples, "published"))
+    if not finished:
+        terminal.say("Stopped. The same command resumes.")
+        sys.exit(INTERRUPTED)
+
+
+@cli.command()
+@configurable(LearnerSettings, LoopSettings, Storage, Limits)
+@click.option("--until-end", is_flag=True, help="Stop at the stream's end, and write result.json.")
+@fresh_option
+def learn(values: Values, until_end: bool, fresh: bool) -> None:
+    """Learn from the bus, and publish models and reports."""
+    from onstream_learner import service
+
+    storage = Storage.pick(values)
+    if fresh:
+        terminal.say_set_aside(folder.set_aside(storage.state_folder))
+    with terminal.Bar() as bar:
+        result = service.learn(values, stop_on_signals(), bar.show_report, until_end=until_end)
+    if result:
+        terminal.say_result(result, storage.state_folder / folder.RESULT)
+
+
+@cli.command()
+@configurable(ServerSettings, Storage, Limits)
+def serve(values: Values) -> None:
+    """Serve the newest model over HTTP. Start as many as you need."""
+    with address.listen(ServerSettings.pick(values)) as listener:
+        from onstream_api import service
+
+        stop = stop_on_signals()
+        terminal.say(f"onstream is at {address.url(listener)}. Ctrl-C stops it.", "bold")
+        service.serve(values, stop, listener)
+
+
+def main() -> None:
+    set_up_process()
+    try:
+        cli.main(prog_name="onstream", standalone_mode=False)
+    except click.exceptions.NoArgsIsHelpError as error:
+        click.echo(error.format_message())
+    except click.Abort:
+        sys.exit(INTERRUPTED)
+    except click.ClickException as error:
+        click.echo(f"onstream: {error.format_message()} See --help.", err=True)
+        sys.exit(2)
+    except (OnstreamError, OSError) as error:
+        click.echo(f"onstream: {one_line(error)}", err=True)
+        sys.exit(1 if isinstance(error, ServiceDiedError) else 2)

@@ -1,0 +1,66 @@
+"""Images and labels, as Python programs hold them."""
+
+import numbers
+import os
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from PIL import Image
+
+from onstream_core import images
+from onstream_core.errors import SampleError
+from onstream_core.records import clean_name
+from onstream_core.settings import Limits
+
+ImageLike = Image.Image | ArrayLike | torch.Tensor | bytes | str | os.PathLike[str]
+Label = str | int
+
+CHANNELS = (1, 3, 4)
+
+
+def to_pixels(image: ImageLike, size: int, limits: Limits) -> images.Pixels:
+    if isinstance(image, str | os.PathLike):
+        try:
+            return images.decode(Path(image).expanduser().read_bytes(), size, limits)
+        except OSError as error:
+            raise SampleError(f"cannot read {image!s:.200}: {error.strerror}") from None
+        except SampleError as error:
+            raise SampleError(f"{image}: {error}") from None
+    if isinstance(image, bytes | bytearray | memoryview):
+        return images.decode(bytes(image), size, limits)
+    return images.decode(
+        image if isinstance(image, Image.Image) else _from_array(image), size, limits
+    )
+
+
+def to_name(label: object, limits: Limits) -> str:
+    if isinstance(label, torch.Tensor | np.generic) and label.ndim == 0:
+        label = label.item()
+    if not isinstance(label, str | numbers.Integral):
+        raise SampleError(f"a label is text or a whole number, not {label!r:.40}")
+    return clean_name(str(label), "label", limits)
+
+
+def _from_array(image: object) -> Image.Image:
+    array = image.numpy(force=True) if isinstance(image, torch.Tensor) else np.asarray(image)
+    if array.ndim == 3 and array.shape[2] not in CHANNELS and array.shape[0] in CHANNELS:
+        array = array.transpose(1, 2, 0)
+    if array.ndim == 3 and array.shape[2] == 1:
+        array = array[:, :, 0]
+    is_picture = array.ndim == 2 or (array.ndim == 3 and array.shape[2] in CHANNELS)
+    if not is_picture or not array.size or array.dtype.kind not in "buif":
+        raise SampleError(
+            f"{type(image).__name__} of shape {array.shape} is not an image: give a PIL image, "
+            "bytes, a path, or an array of height × width, with 1, 3 or 4 channels"
+        )
+    if array.dtype == np.uint16:
+        array = array >> 8
+    top = 255 if array.dtype.kind in "ui" else 1
+    if not (array.min() >= 0 and array.max() <= top):
+        raise SampleError(
+            f"the image's values run from {array.min():g} to {array.max():g}: "
+            "give floats from 0 to 1, or whole numbers from 0 to 255"
+        )
+    return Image.fromarray((array if top == 255 else np.rint(array * 255)).astype(np.uint8))

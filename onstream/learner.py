@@ -1,0 +1,126 @@
+"""The learner, for use inside a Python program."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+import onstream_learner.learner
+from onstream.inputs import ImageLike, Label, to_name, to_pixels
+from onstream_core import archive
+from onstream_core.errors import SampleError, StateError
+from onstream_core.images import Pixels
+from onstream_core.records import content_id
+from onstream_core.settings import Limits, declarations, refuse_unknown
+from onstream_learner.checkpoints import Checkpoints
+from onstream_learner.ids import id_key
+from onstream_learner.presets import resolve
+from onstream_learner.settings import LearnerSettings
+
+
+class Learner:
+    """An image classifier that learns one sample at a time, and can answer at any moment.
+
+    An image is a PIL image, an array or tensor, the bytes of an image file, or a file's path.
+    A label is text; a whole number is taken as its text. New labels make new classes.
+
+    `settings` are the learning settings and limits of the command line, such as `method="sdp"` or
+    `memory=2000`. Every sample is trained on, unless `holdout` is given.
+    """
+
+    def __init__(self, **settings: Any) -> None:
+        refuse_unknown(settings, declarations(LearnerSettings) | declarations(Limits), "Learner()")
+        self._core = onstream_learner.learner.Learner(
+            resolve({"holdout": 0.0} | settings), Limits.pick(settings)
+        )
+
+    def __repr__(self) -> str:
+        method, classes = self._core.settings.method, len(self.classes)
+        return f"<onstream.Learner {method}: {self.samples_seen} samples, {classes} classes>"
+
+    @property
+    def classes(self) -> list[str]:
+        """In the order that they first appeared."""
+        return list(self._core.classes)
+
+    @property
+    def samples_seen(self) -> int:
+        return self._core.samples_seen
+
+    @property
+    def accuracy(self) -> float | None:
+        """On the held-out samples, at the latest evaluation. None while there are none."""
+        return self._core.scoreboard.history.accuracy
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return asdict(self._core.settings) | asdict(self._core.limits)
+
+    def learn_one(self, image: ImageLike, label: Label) -> None:
+        self.learn_many([image], [label])
+
+    def learn_many(self, images: Iterable[ImageLike], labels: Iterable[Label]) -> None:
+        """The same as `learn_one` on each in turn, but if any is bad, none is learned."""
+        if isinstance(labels, str) or not isinstance(labels, Iterable):
+            raise SampleError("learn_many needs a label for each image: give it a list of them")
+        pixels, names = (
+            self._decode(images),
+            [to_name(label, self._core.limits) for label in labels],
+        )
+        if len(pixels) != len(names):
+            raise SampleError(f"there are {len(pixels)} images but {len(names)} labels")
+        self._core.check_room(set(names))
+        for image, name in zip(pixels, names, strict=True):
+            self._core.take(image, name, id_key(content_id(image.tobytes())))
+
+    def predict_one(self, image: ImageLike) -> str | None:
+        """The likeliest class, or None before anything is learned."""
+        return self.predict_many([image])[0]
+
+    def predict_many(self, images: Iterable[ImageLike]) -> list[str | None]:
+        classes = self.classes
+        return [classes[row.argmax()] if classes else None for row in self._predict(images)]
+
+    def predict_proba_one(self, image: ImageLike) -> dict[str, float]:
+        """Each class's probability."""
+        return dict(zip(self.classes, self._predict([image])[0].tolist(), strict=True))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one file, from which `load` carries on exactly."""
+        tree = {
+            "limits": asdict(self._core.limits),
+            "learner": self._core.state(),
+            "held_out": self._core.scoreboard.held_out.state(),
+        }
+        archive.save(Path(path).expanduser(), "learner", tree)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], *, device: str = "auto") -> Self:
+        """Open a file that `save` wrote, or the folder of `onstream run`, `up` or `learn`."""
+        path = Path(path).expanduser()
+        if not path.is_dir():
+            tree = archive.load(path, "learner")
+            limits, state, held_out = tree["limits"], tree["learner"], tree["held_out"]
+        elif checkpoint := Checkpoints(path).load():
+            limits, state, held_out = {}, checkpoint.learner, checkpoint.held_out
+        else:
+            raise StateError(f"{path} holds no checkpoint: give a state folder, or a saved file")
+        learner = cls(**state["settings"] | limits | {"device": device})
+        learner._core.restore(state, held_out)
+        return learner
+
+    def _decode(self, images: Iterable[ImageLike]) -> list[Pixels]:
+        if isinstance(images, str | bytes | os.PathLike | Image.Image):
+            raise SampleError("one image was given where many are expected: put it in a list")
+        size, limits = self._core.settings.image_size, self._core.limits
+        return [to_pixels(image, size, limits) for image in images]
+
+    def _predict(self, images: Iterable[ImageLike]) -> NDArray[np.float32]:
+        if not (pixels := self._decode(images)):
+            return np.empty((0, len(self.classes)), np.float32)
+        return self._core.model().predict(np.stack(pixels))

@@ -1,0 +1,93 @@
+"""What the commands show."""
+
+import logging
+import math
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+from rich.table import Column
+
+from onstream_core.messages import Report
+
+LINE_EVERY = 10  # seconds between lines of progress, where there is no terminal to redraw
+
+# No markup and no wrapping: paths and labels stay text, and a command can be copied whole.
+console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def say(text: str = "", style: str | None = None) -> None:
+    console.print(text, style=style)
+
+
+class LogHandler(logging.StreamHandler):  # type: ignore[type-arg]
+    """Writes to whatever stderr is at the time, so that a line goes above a live progress bar."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        Console(stderr=True).out(self.format(record), highlight=False)
+
+
+class Bar:
+    """A progress bar on a terminal, and now and then a plain line anywhere else."""
+
+    def __init__(self, total: int | None = None) -> None:
+        self._total = total
+        self._progress = Progress(
+            BarColumn(bar_width=12),
+            TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=False)),
+            console=console,
+            disable=not console.is_terminal,
+            refresh_per_second=4,
+        )
+        self._task = self._progress.add_task("starting", total=total)
+        self._line = self._printed = ""
+        self._printed_at = -math.inf
+
+    def __enter__(self) -> Self:
+        self._progress.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if console.is_terminal:
+            self._progress.stop()
+        else:
+            self._print()
+
+    def show(self, done: int, text: str) -> None:
+        self._line = f"{done:,}{f'/{self._total:,}' if self._total else ''} {text}"
+        self._progress.update(self._task, completed=done, description=self._line)
+        if not console.is_terminal and time.monotonic() - self._printed_at >= LINE_EVERY:
+            self._print()
+
+    def show_report(self, report: Report) -> None:
+        scores = {
+            "accuracy": report.accuracy,
+            "A_AUC": report.a_auc,
+            "KLR": report.klr,
+            "KGR": report.kgr,
+        }
+        rejected = f"  {report.samples_rejected:,} rejected" if report.samples_rejected else ""
+        self.show(report.samples_seen, f"learned  {_percentages(scores)}{rejected}")
+
+    def _print(self) -> None:
+        if self._line != self._printed:
+            say(self._line)
+            self._printed, self._printed_at = self._line, time.monotonic()
+
+
+def say_result(result: Mapping[str, Any], path: Path) -> None:
+    names = {"A_AUC": "a_auc", "A_last": "a_last", "mean KLR": "klr_avg", "mean KGR": "kgr_avg"}
+    say(_percentages({name: result[key] for name, key in names.items()}), "bold")
+    say(f"Learned {result['samples_seen']:,} samples in {result['seconds']:.0f} s. Wrote {path}")
+
+
+def say_set_aside(folder: Path | None) -> None:
+    if folder:
+        say(f"The old state is now in {folder}")
+
+
+def _percentages(scores: Mapping[str, float | None]) -> str:
+    return "  ".join(f"{name} {value:.1%}" for name, value in scores.items() if value is not None)

@@ -1,0 +1,1 @@
+"""Reads data sets, puts them in arrival order and publishes them."""
