@@ -3,10 +3,11 @@
 import numbers
 import os
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
+from numpy.typing import NDArray
 from PIL import Image
 
 from onstream_core import images
@@ -14,7 +15,7 @@ from onstream_core.errors import SampleError
 from onstream_core.records import clean_name
 from onstream_core.settings import Limits
 
-ImageLike = Image.Image | ArrayLike | torch.Tensor | bytes | str | os.PathLike[str]
+ImageLike = Image.Image | NDArray[Any] | torch.Tensor | bytes | str | os.PathLike[str]
 Label = str | int
 
 CHANNELS = (1, 3, 4)
@@ -44,6 +45,10 @@ def to_name(label: object, limits: Limits) -> str:
 
 
 def _from_array(image: object) -> Image.Image:
+    if not hasattr(image, "__array__"):
+        raise SampleError(
+            f"{type(image).__name__} is not an image: give a PIL image, an array, bytes or a path"
+        )
     array = image.numpy(force=True) if isinstance(image, torch.Tensor) else np.asarray(image)
     if array.ndim == 3 and array.shape[2] not in CHANNELS and array.shape[0] in CHANNELS:
         array = array.transpose(1, 2, 0)
@@ -52,8 +57,8 @@ def _from_array(image: object) -> Image.Image:
     is_picture = array.ndim == 2 or (array.ndim == 3 and array.shape[2] in CHANNELS)
     if not is_picture or not array.size or array.dtype.kind not in "buif":
         raise SampleError(
-            f"{type(image).__name__} of shape {array.shape} is not an image: give a PIL image, "
-            "bytes, a path, or an array of height × width, with 1, 3 or 4 channels"
+            f"an array of shape {array.shape} and type {array.dtype} is not an image: "
+            "give numbers in height × width, with 1, 3 or 4 channels"
         )
     if array.dtype == np.uint16:
         array = array >> 8

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from PIL import Image
 
@@ -33,6 +34,7 @@ class Learner:
     `memory=2000`. Every sample is trained on, unless `holdout` is given.
     """
 
+    @torch.inference_mode(False)  # A caller may well be inside `no_grad`, making predictions.
     def __init__(self, **settings: Any) -> None:
         refuse_unknown(settings, declarations(LearnerSettings) | declarations(Limits), "Learner()")
         self._core = onstream_learner.learner.Learner(
@@ -64,6 +66,7 @@ class Learner:
     def learn_one(self, image: ImageLike, label: Label) -> None:
         self.learn_many([image], [label])
 
+    @torch.inference_mode(False)
     def learn_many(self, images: Iterable[ImageLike], labels: Iterable[Label]) -> None:
         """The same as `learn_one` on each in turn, but if any is bad, none is learned."""
         if isinstance(labels, str) or not isinstance(labels, Iterable):
@@ -100,6 +103,7 @@ class Learner:
         archive.save(Path(path).expanduser(), "learner", tree)
 
     @classmethod
+    @torch.inference_mode(False)
     def load(cls, path: str | os.PathLike[str], *, device: str = "auto") -> Self:
         """Open a file that `save` wrote, or the folder of `onstream run`, `up` or `learn`."""
         path = Path(path).expanduser()

@@ -14,7 +14,6 @@ from typing import Any
 
 import safetensors
 import safetensors.torch
-import torch
 from torch import Tensor
 
 from onstream_core.errors import StateError
@@ -60,7 +59,7 @@ def digest(tensors: Mapping[str, Tensor], text: str = "") -> str:
     sha = hashlib.sha256(text.encode())
     for name, tensor in sorted(tensors.items()):
         sha.update(f"{name}{tensor.dtype}{tuple(tensor.shape)}".encode())
-        sha.update(tensor.detach().cpu().reshape(-1).view(torch.uint8).numpy().data)
+        sha.update(tensor.numpy(force=True).tobytes())
     return sha.hexdigest()
 
 

@@ -1,0 +1,72 @@
+"""Print docs/settings.md from the settings' declarations. `make docs` runs this."""
+
+import json
+
+from onstream.cli import DEMO
+from onstream.config import GROUPS
+from onstream_core.settings import declarations
+from onstream_learner.methods import METHODS
+from onstream_learner.settings import PRESETS, LearnerSettings
+
+INTRODUCTION = """\
+# Settings
+
+<!-- Written by `make docs`. Edit the declarations, not this page. -->
+
+Every setting can be given in these ways. The first that is present wins.
+
+| Way | Example |
+|---|---|
+| Its own flag, for those shown with `--` | `--batch-size 32` |
+| `--set` | `--set batch_size=32` |
+| A variable | `ONSTREAM_BATCH_SIZE=32` |
+| A UTF-8 TOML file, named by `--config` | `batch_size = 32` |
+| The preset, then the method | `--preset gpu` |
+
+`--print-config` shows what a command would use, as a file that `--config` reads. An unknown
+setting is an error. A command ignores the settings of services that it does not run, so they can
+all share one file.\
+"""
+
+
+def code(value: object) -> str:
+    return "" if value is None else f"`{value if isinstance(value, str) else json.dumps(value)}`"
+
+
+def table(*rows: list[str]) -> list[str]:
+    header, *body = ("| " + " | ".join(row) + " |" for row in rows)
+    return ["", header, "|---" * len(rows[0]) + "|", *body]
+
+
+def comparison(columns: dict[str, dict[str, object]]) -> list[str]:
+    names = dict.fromkeys(name for column in columns.values() for name in column)
+    rows = ([code(name), *(code(c.get(name)) for c in columns.values())] for name in names)
+    return table(["Setting", *map(code, columns)], *rows)
+
+
+def page() -> str:
+    lines = [INTRODUCTION]
+    for group in GROUPS:
+        rows = [
+            [
+                code("--" + name.replace("_", "-") if item.flag else name),
+                code(item.default),
+                item.expects,
+                item.doc,
+            ]
+            for name, item in declarations(group).items()
+        ]
+        lines += [
+            "",
+            f"## {group.__doc__}",
+            *table(["Setting", "Default", "Values", "Meaning"], *rows),
+        ]
+    lines += ["", "## Presets", "", "The defaults above are preset `cpu`. These replace them:"]
+    lines += comparison({"--preset gpu": PRESETS["gpu"], "onstream demo": DEMO})
+    lines += ["", "## What each method sets", "", "At a batch size of 16 and a memory of 500:"]
+    lines += comparison({name: cls.defaults(LearnerSettings()) for name, cls in METHODS.items()})
+    return "\n".join(lines)
+
+
+if __name__ == "__main__":
+    print(page())

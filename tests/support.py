@@ -1,0 +1,91 @@
+"""Small data, and small learners, for the tests."""
+
+import io
+import json
+import struct
+import zlib
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from PIL import Image
+
+from onstream_core import archive
+from onstream_core.records import Sample
+from onstream_core.settings import Limits
+from onstream_learner.learner import Learner
+from onstream_learner.presets import resolve
+
+ROOT = Path(__file__).parents[1]
+COLOURS = {"red": (200, 40, 40), "green": (40, 200, 40), "blue": (40, 40, 200)}
+TINY = {"device": "cpu", "preset": "cpu", "image_size": 8, "batch_size": 8, "memory": 40}
+
+
+def shared(name):
+    """Public data that is kept beside the checkout, and is no part of it."""
+    path = ROOT.parent / "shared" / "data" / name
+    if not path.exists():
+        pytest.skip(f"needs ../shared/data/{name}")
+    return path
+
+
+def pixels(colour, seed=0, side=8):
+    noise = np.random.default_rng(seed).integers(-40, 41, (side, side, 3))
+    return (np.array(COLOURS[colour]) + noise).astype(np.uint8)
+
+
+def encode(image, format="PNG", **options):
+    file = io.BytesIO()
+    image = Image.fromarray(image) if isinstance(image, np.ndarray) else image
+    image.save(file, format, **options)
+    return file.getvalue()
+
+
+def png(colour, seed=0):
+    return encode(pixels(colour, seed))
+
+
+def png_claiming(width, height):
+    """A tiny file whose header claims this size."""
+    data = png("red")
+    header = b"IHDR" + struct.pack(">II", width, height) + data[24:29]
+    return data[:12] + header + struct.pack(">I", zlib.crc32(header)) + data[33:]
+
+
+def record(colour, n, split=None, label=None):
+    return Sample(f"{colour}-{n}", png(colour, n), label or colour, split).record()
+
+
+def records(count, start=0, split=None):
+    return [record([*COLOURS][n % 3], n, split) for n in range(start, start + count)]
+
+
+def learner(records=(), **values):
+    learner = Learner(resolve(TINY | values), Limits.pick(values))
+    for record in records:
+        learner.apply(record)
+    return learner
+
+
+def weights(learner):
+    return archive.digest(learner.model().network.state_dict())
+
+
+def write_parquet(path, images, labels, names=None, column="label"):
+    features = {"image": {"_type": "Image"}, column: {"names": names} if names else {}}
+    table = pa.table(
+        {"image": [{"bytes": image, "path": None} for image in images], column: labels},
+        metadata={"huggingface": json.dumps({"info": {"features": features}})},
+    )
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pq.write_table(table, path)
+
+
+def write_colours(folder):
+    names = [*COLOURS]
+    for split, seeds in ("train", range(120)), ("test", range(120, 150)):
+        images = [png(names[n % 3], n) for n in seeds]
+        write_parquet(folder / f"{split}-0.parquet", images, [n % 3 for n in seeds], names)
+    return folder

@@ -1,0 +1,224 @@
+import base64
+import time
+from dataclasses import replace
+
+import pytest
+from fastapi.testclient import TestClient
+from prometheus_client.parser import text_string_to_metric_families
+
+import support
+from onstream_api.app import create_app
+from onstream_api.follower import Follower
+from onstream_api.settings import ServerSettings
+from onstream_core import images
+from onstream_core.bus import open_bus
+from onstream_core.messages import Announcement, ClassReport, Report, Topic
+from onstream_core.records import Sample, parse
+from onstream_core.settings import Limits
+from onstream_core.snapshots import Snapshot, SnapshotStore
+
+BLUE = support.png("blue", 999)
+BASE64 = base64.b64encode(BLUE).decode()
+JSON = {"content-type": "application/json"}
+
+
+@pytest.fixture(scope="module")
+def model():
+    return support.learner(support.records(90)).model()
+
+
+class Api(TestClient):
+    def __init__(self, bus, storage, **values):
+        self.store = SnapshotStore(storage.snapshot_folder)
+        self.follower = Follower(bus, self.store, learner_timeout=30)
+        super().__init__(
+            create_app(self.follower, ServerSettings.pick(values), Limits.pick(values))
+        )
+
+    def hear(self, message):
+        self.follower.bus.send(message)
+        self.follower.refresh()
+
+    def announce(self, version, model=None):
+        if model:
+            self.store.save(Snapshot(version, 90, model))
+        self.hear(Announcement(version=version, samples_seen=90, time=0))
+
+    def metrics(self):
+        families = text_string_to_metric_families(self.get("/metrics").text)
+        return {(s.name, *s.labels.values()): s.value for f in families for s in f.samples}
+
+
+@pytest.fixture
+def api(bus, storage):
+    return Api(bus, storage)
+
+
+def report(*names, **fields):
+    classes = (ClassReport(name=n, samples_seen=3, samples_in_memory=2, recall=0.5) for n in names)
+    return Report(**{"time": time.time(), "running": True, "classes": tuple(classes)} | fields)
+
+
+def test_before_the_first_model(api):
+    api.hear(report())
+    assert api.get("/status").json() == {
+        "samples_seen": 0,
+        "classes": [],
+        "model_version": None,
+        "accuracy": None,
+        "lag": 0,
+        "learner_alive": True,
+        "bus_alive": True,
+    }
+    for reply in api.post("/predict", content=BLUE), api.get("/readyz"):
+        assert (reply.status_code, reply.headers["retry-after"]) == (503, "1")
+    assert api.get("/healthz").status_code == 200
+    metrics = api.metrics()
+    assert metrics["onstream_samples_total",] == 0
+    assert not {("onstream_accuracy",), ("onstream_klr",), ("onstream_model_version",)} & {*metrics}
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        {"content": BLUE},
+        {"content": BLUE, "headers": {"content-type": "application/x-www-form-urlencoded"}},
+        {"files": {"any name": ("a.png", BLUE)}, "data": {"note": "hello"}},
+        {"json": {"image": BASE64}},
+        {"json": {"image": "data:image/png;base64," + base64.encodebytes(BLUE).decode()}},
+    ],
+    ids=["raw", "curl", "form", "json", "data URL"],
+)
+def test_each_form_of_upload(api, bus, model, body):
+    api.announce(4, model)
+    answer = api.post("/predict?id=mine", **body).json()
+    expected = model.predict(support.pixels("blue", 999)[None])[0]
+    assert answer.pop("top") == [
+        {"label": model.classes[n], "probability": pytest.approx(expected[n], rel=1e-4)}
+        for n in expected.argsort()[::-1]
+    ]
+    assert answer == {
+        "id": "mine",
+        "label": "blue",
+        "confidence": pytest.approx(expected.max()),
+        "model_version": 4,
+        "samples_seen": 90,
+    }
+    reply = api.post("/learn?label=sky&id=7", **body)
+    assert (reply.status_code, reply.json()) == (202, {"id": "7"})
+    assert bus.read(Topic.SAMPLES, 0, 9) == [Sample("7", BLUE, "sky").record()]
+
+
+def test_ids_are_made_where_none_is_given(api, model):
+    api.announce(1, model)
+    assert len({api.post("/predict", content=BLUE).json()["id"] for _ in range(2)}) == 2
+    assert len({api.post("/learn?label=a", content=BLUE).json()["id"] for _ in range(2)}) == 1
+    assert api.get("/status").json()["lag"] == 2
+
+
+def test_a_large_photo_is_shrunk_before_it_is_published(api, bus):
+    api.post("/learn?label=a", content=support.encode(support.pixels("red", side=900), "BMP"))
+    (record,) = bus.read(Topic.SAMPLES, 0, 9)
+    assert len(parse(record, Limits()).image) <= images.RECORD_BYTES
+
+
+@pytest.mark.parametrize("route", ["/predict", "/learn?label=a"])
+@pytest.mark.parametrize(
+    ("body", "status", "reason"),
+    [
+        ({"content": b"hello"}, 400, "not an image"),
+        ({}, 400, "not an image"),
+        ({"content": BLUE[:99]}, 400, "cut short"),
+        ({"content": BLUE, "headers": JSON}, 400, "not JSON"),
+        ({"json": {"image": "é"}}, 400, "not JSON"),
+        ({"json": [1]}, 400, "not JSON"),
+        ({"files": {"a": ("a", BLUE), "b": ("b", BLUE)}}, 400, "2 files"),
+        ({"content": BLUE, "headers": {"content-type": "multipart/form-data"}}, 400, "boundary"),
+        (
+            {"content": b"x", "headers": {"content-type": "multipart/form-data; boundary=b"}},
+            400,
+            "",
+        ),
+        ({"content": support.png_claiming(20_000, 10_000)}, 413, "100 megapixels"),
+        ({"content": bytes(10_001)}, 413, "0.01 MB"),
+        ({"content": [bytes(6000)] * 2}, 413, "0.01 MB"),  # chunked, with no length declared
+    ],
+)
+def test_a_bad_body_gets_one_short_line(bus, storage, model, route, body, status, reason):
+    api = Api(bus, storage, max_upload_mb=0.01)
+    api.announce(1, model)
+    reply = api.post(route, **body)
+    assert reply.status_code == status
+    assert reason in reply.json()["detail"]
+    assert len(reply.content) < 160
+    assert not bus.offsets(Topic.SAMPLES)
+
+
+@pytest.mark.parametrize(
+    ("query", "reason"),
+    [
+        ("", "add ?label=NAME"),
+        ("label=", "empty"),
+        ("label=a%0Ab", "line break"),
+        ("label=caf%E9", "UTF-8"),
+        ("label=" + "x" * 257, "limit is 256"),
+        ("label=a&id=" + "x" * 257, "the id has 257"),
+        ("label=third", "no more than 2 classes"),
+    ],
+)
+def test_a_bad_label_is_refused_on_entry(bus, storage, query, reason):
+    api = Api(bus, storage, max_classes=2)
+    api.hear(report("a", "b"))
+    reply = api.post(f"/learn?{query}", content=BLUE)
+    assert reply.is_client_error
+    assert reason in reply.json()["detail"]
+
+
+def test_a_full_bus_refuses_teaching(storage):
+    with open_bus(replace(storage, max_unread_mb=0.001)) as bus:
+        bus.publish(Topic.SAMPLES, support.records(9))
+        reply = Api(bus, storage).post("/learn?label=a", content=BLUE)
+    assert (reply.status_code, reply.headers["retry-after"]) == (503, "1")
+
+
+def test_the_model_in_hand_serves_through_a_lost_snapshot_or_bus(api, bus, model, caplog):
+    api.announce(1, model)
+    api.announce(2)
+    api.hear(report(samples_seen=7))
+    assert caplog.text.count("does not exist") == 1
+    assert api.get("/status").json()["samples_seen"] == 7
+    assert api.post("/predict", content=BLUE).json()["model_version"] == 1
+    api.announce(3, model)
+    bus.close()
+    api.follower.refresh()
+    assert api.post("/predict", content=BLUE).json()["model_version"] == 3
+    assert api.post("/learn?label=a", content=BLUE).status_code == 503
+    assert api.get("/status").json()["bus_alive"] is False
+    assert api.metrics()["onstream_bus_up",] == 0
+
+
+@pytest.mark.parametrize("fields", [{"time": time.time() - 60}, {"running": False}])
+def test_a_silent_or_stopped_learner_is_not_alive(api, fields):
+    api.hear(report(**fields))
+    assert api.get("/status").json()["learner_alive"] is False
+
+
+def test_scores_reach_the_metrics_and_labels_stay_text(bus, storage):
+    api, odd = Api(bus, storage, max_metric_classes=1), 'say "<b>" \\n}'
+    api.hear(report(odd, "b", samples_seen=6, accuracy=0.1, a_auc=0.2, klr=0.0, kgr=0.4))
+    api.post("/predict")
+    metrics = api.metrics()
+    names = "accuracy", "a_auc", "klr", "kgr", "samples_total"
+    assert [metrics[f"onstream_{name}",] for name in names] == [0.1, 0.2, 0, 0.4, 6]
+    assert [key[1] for key in metrics if key[0] == "onstream_class_recall"] == [odd]
+    assert metrics["onstream_http_requests_total", "/predict", "503"] == 1
+    first = {"name": odd, "samples_seen": 3, "samples_in_memory": 2, "recall": 0.5}
+    assert api.get("/classes").json()[0] == first
+
+
+def test_the_routes_are_documented(api):
+    assert "swagger" in api.get("/").text
+    paths = api.get("/openapi.json").json()["paths"]
+    routes = {"/predict", "/learn", "/status", "/classes", "/metrics", "/healthz", "/readyz"}
+    assert set(paths) == routes
+    assert "multipart/form-data" in paths["/predict"]["post"]["requestBody"]["content"]

@@ -1,0 +1,220 @@
+"""The real commands, as separate processes."""
+
+import json
+import re
+import signal
+import socket
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import httpx2
+import psutil
+import pytest
+
+import onstream
+import support
+
+pytestmark = pytest.mark.processes
+
+TIMEOUT = 120
+TINY = [f"--set={name}={value}" for name, value in support.TINY.items()]
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + TIMEOUT
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.05)
+    return value
+
+
+class Command(psutil.Popen):
+    def __init__(self, folder, name, *args):
+        self._log, self._family = folder / f"{name}.log", []
+        with self._log.open("w") as log:
+            super().__init__(
+                [sys.executable, "-m", "onstream", *map(str, args)],
+                cwd=folder,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+
+    @property
+    def output(self):
+        return self._log.read_text()
+
+    def printed(self, pattern):
+        wait_for(lambda: self.poll() is not None or re.search(pattern, self.output))
+        assert (match := re.search(pattern, self.output)), self.output
+        return match[0]
+
+    def client(self):
+        url = self.printed(r"http://[\d.:]+\d")
+        self._family = self.children()
+        return httpx2.Client(base_url=url, timeout=TIMEOUT, trust_env=False)
+
+    def ctrl_c(self):
+        for process in [self, *self.children()]:
+            process.send_signal(signal.SIGINT)
+
+    def finish(self):
+        """The exit status, once none of its processes is left."""
+        status = self.wait(TIMEOUT)
+        wait_for(lambda: not any(map(alive, self._family)))
+        assert "Traceback" not in self.output
+        return status
+
+    def end(self):
+        with suppress(psutil.NoSuchProcess):
+            self._family += self.children()
+        for process in [self, *self._family]:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        self.wait()
+
+
+def alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+@pytest.fixture
+def start(tmp_path):
+    started = []
+
+    def start(*args):
+        started.append(Command(tmp_path, len(started), *args))
+        return started[-1]
+
+    yield start
+    for command in started:
+        command.end()
+
+
+def status(client):
+    return client.get("/status").json()
+
+
+def test_up_answers_while_it_learns_stops_cleanly_and_resumes(start, colours):
+    args = "up", "--port=0", "--state=my state", *TINY
+    up = start(*args, "--data", colours, "--rate=20", "--set=publish_seconds=0.2")
+    curl = up.printed(r"curl .*/predict")
+    client = up.client()
+    wait_for(lambda: client.get("/readyz").is_success)
+    answer = subprocess.run(curl, shell=True, cwd="/", capture_output=True, check=True).stdout
+    assert json.loads(answer)["label"] in support.COLOURS
+
+    def ask():
+        versions = []
+        while len(set(versions)) < 4:
+            reply = client.post("/predict", content=support.png("red", 999))
+            versions.append(reply.raise_for_status().json()["model_version"])
+        return versions
+
+    with ThreadPoolExecutor(3) as pool:
+        askers = [pool.submit(ask) for _ in range(3)]
+        for n in range(1000, 2000):  # Versions keep coming, even after the producer has ended.
+            if all(asker.done() for asker in askers):
+                break
+            client.post("/learn?label=red", content=support.png("red", n)).raise_for_status()
+            time.sleep(0.4)
+        else:
+            up.end()
+    assert all(asker.result() == sorted(asker.result()) for asker in askers)
+
+    up.printed("The stream has ended")
+    before = wait_for(lambda: (now := status(client))["lag"] == 0 and now)
+    assert before["samples_seen"] >= 120
+    for name in "accuracy", "a_auc", "klr":
+        assert f"\nonstream_{name} " in client.get("/metrics").text
+    up.ctrl_c()
+    assert up.finish() == 0
+
+    again = start(*args)
+    client = again.client()
+    assert status(client)["samples_seen"] == before["samples_seen"]
+    client.post("/learn?label=new", content=support.png("blue", 5000)).raise_for_status()
+    after = wait_for(lambda: "new" in (now := status(client))["classes"] and now)
+    assert after["classes"] == [*before["classes"], "new"]
+    assert after["model_version"] > before["model_version"]
+    again.kill()  # Its services must not outlive it.
+    assert again.finish() == -signal.SIGKILL
+
+
+def test_when_a_service_of_the_demo_dies_the_others_stop_and_say_why(start):
+    demo = start("demo", "--port=0")
+    client = demo.client()
+    assert wait_for(lambda: status(client)["samples_seen"])
+    services = [child for child in demo.children() if "spawn_main" in " ".join(child.cmdline())]
+    min(services, key=psutil.Process.create_time).kill()
+    assert demo.finish() == 1
+    assert "the learner was killed by SIGKILL" in demo.output.splitlines()[-1]
+
+
+def test_separate_services_learn_what_run_learns(start, colours, tmp_path):
+    run = start("run", "--data", colours, "--out=out", *TINY)
+    assert start("produce", "--data", colours, "--bus=log").finish() == 0
+    serve = start("serve", "--bus=log", "--port=0")
+    assert start("learn", "--bus=log", "--until-end", *TINY).finish() == run.finish() == 0
+
+    direct, by_bus = (
+        json.loads((tmp_path / name / "result.json").read_text())
+        for name in ("out", "onstream-state")
+    )
+    for key in "weights_sha256", "stream_sha256", "curve", "a_auc", "train_flops":
+        assert direct[key] == by_bus[key]
+    assert (direct["samples_seen"], direct["updates"], direct["a_last"]) == (120, 30, 1)
+    assert direct["memory_bytes"] == 40 * 8 * 8 * 3
+
+    client, image = serve.client(), support.png("green", 999)
+    wait_for(lambda: status(client)["lag"] == 0 and not status(client)["learner_alive"])
+    expected = onstream.Learner.load(tmp_path / "out", device="cpu").predict_proba_one(image)
+    answer = client.post("/predict", content=image).json()
+    assert (answer["label"], answer["confidence"]) == ("green", pytest.approx(expected["green"]))
+    serve.terminate()
+    assert serve.finish() == 0
+
+
+@pytest.mark.parametrize(
+    ("args", "reason"),
+    [
+        ("run --data no/such", "no/such does not exist"),
+        ("up --port 0 --data no/such", "no/such does not exist"),
+        ("produce", "add --data"),
+        ("demo --port {busy}", "in use: choose another with --port"),
+        ("serve --port {busy}", "in use: choose another with --port"),
+        ("run --data demo --memroy 5", "--memory"),
+        ("run --data demo --memory lots", "memory must be a whole number"),
+        ("run --config none.toml", "cannot read --config none.toml"),
+        ("produce --data demo --bus 0.log/bus", "Not a directory"),
+        ("dmeo", "No such command"),
+        ("up --port 0 --short-memory 501", "part of memory"),
+    ],
+)
+def test_a_mistake_gets_one_clear_line(start, args, reason):
+    with socket.create_server(("127.0.0.1", 0)) as busy:
+        command = start(*args.format(busy=busy.getsockname()[1]).split())
+        assert command.finish() == 2
+    (line,) = [line for line in command.output.splitlines() if not line.startswith("Starting")]
+    assert reason in line
+
+
+@pytest.mark.parametrize(
+    ("args", "unwanted"),
+    [
+        (["up", "--help"], {"torch", "fastapi"}),
+        (["run", "--data=demo", "--limit=4", *TINY], {"fastapi", "pydantic", "uvicorn"}),
+    ],
+    ids=["help", "run"],
+)
+def test_commands_import_only_what_they_need(tmp_path, args, unwanted):
+    command = [sys.executable, "-X", "importtime", "-m", "onstream", *args]
+    log = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stderr
+    imported = set(re.findall(r"\| +(\w+)$", log, re.MULTILINE))
+    assert "click" in imported
+    assert not imported & unwanted

@@ -1,0 +1,99 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from onstream_learner.memory import Memory
+
+FLUSH = -1
+
+
+def new_memory(size, short, policy, seed=0):
+    return Memory(size, short, policy, np.random.default_rng(seed))
+
+
+def fill(memory, labels):
+    """Returns which sample, by its place in the stream, each slot was last given to."""
+    return {memory.add(label): sample for sample, label in enumerate(labels)}
+
+
+@st.composite
+def memories(draw):
+    size = draw(st.integers(1, 12))
+    policy = draw(st.sampled_from(["reservoir", "balanced"]))
+    return size, draw(st.integers(0, size)), policy, draw(st.integers(0, 99))
+
+
+@given(memories(), st.lists(st.integers(FLUSH, 4), max_size=80))
+def test_the_tiers_hold_what_algorithm_1_says(shape, events):
+    memory, (size, short, *_) = new_memory(*shape), shape
+    occupant, fifo, ejected = {}, [], []
+    for sample, label in enumerate(events):
+        if label == FLUSH:
+            memory.flush()
+            ejected, fifo = ejected + fifo, []
+        else:
+            occupant[memory.add(label)] = sample
+            fifo.append(sample)
+            if len(fifo) > short:
+                ejected.append(fifo.pop(0))
+        slots = [*memory.short, *memory.long]
+        assert len(set(slots)) == len(slots) == memory.class_sizes(5).sum()
+        assert [occupant[slot] for slot in memory.short] == fifo
+        assert {occupant[slot] for slot in memory.long} <= set(ejected)
+        assert len(memory.long) == min(len(ejected), size - short)
+        assert all(memory.labels[slot] == events[occupant[slot]] for slot in slots)
+
+
+@given(memories(), st.lists(st.integers(0, 4), min_size=1), st.integers(1, 20), st.floats(0, 1))
+def test_a_draw_has_its_size_and_only_held_slots(shape, labels, count, share):
+    memory = new_memory(*shape)
+    fill(memory, labels)
+    slots = memory.draw(count, share)
+    assert len(slots) == count
+    assert set(slots) <= {*memory.short, *memory.long}
+    assert memory.expected_shares(count, share, 5).sum() == pytest.approx(1)
+
+
+@given(st.integers(1, 20), st.lists(st.integers(0, 4), max_size=120))
+def test_balancing_trims_only_the_largest_classes(size, labels):
+    memory = new_memory(size, 0, "balanced")
+    fill(memory, labels)
+    held = memory.class_sizes(5)
+    for label, seen in Counter(labels).items():
+        assert held[label] == seen or held[label] >= held.max() - 1
+
+
+@pytest.mark.parametrize("short", [0, 3])
+def test_the_reservoir_is_uniform(short):
+    trials, stream, kept = 1500, 20, 5
+    counts = np.zeros(stream + short)
+    for seed in range(trials):
+        memory = new_memory(kept + short, short, "reservoir", seed)
+        occupant = fill(memory, [0] * (stream + short))
+        counts[[occupant[slot] for slot in memory.long]] += 1
+    share = kept / stream
+    chi_squared = ((counts[:stream] - trials * share) ** 2).sum() / (trials * share * (1 - share))
+    assert chi_squared < 46  # 99.9% of uniform draws, at 19 degrees of freedom
+    assert not counts[stream:].any()
+
+
+def test_balancing_counts_the_newcomer_among_those_it_may_evict():
+    admitted = 0
+    for seed in range(1000):
+        memory = new_memory(3, 0, "balanced", seed)
+        fill(memory, [0, 0, 0])
+        admitted += memory.add(0) is not None
+    assert admitted / 1000 == pytest.approx(3 / 4, abs=0.04)
+
+
+def test_a_batch_takes_its_share_from_the_fifo_without_repeats():
+    memory = new_memory(100, 16, "balanced")
+    fill(memory, [0] * 60 + [1] * 30 + [2] * 8)
+    draws = np.array([memory.draw(16, 0.125) for _ in range(1500)])
+    assert (np.isin(draws, memory.short).sum(1) == 2).all()
+    assert all(len(set(draw)) == 16 for draw in draws)
+    drawn = np.bincount(memory.labels[draws].ravel()) / draws.size
+    assert memory.expected_shares(16, 0.125, 3) == pytest.approx(drawn, abs=0.01)

@@ -1,0 +1,89 @@
+import numpy as np
+import pytest
+
+from onstream_learner.evaluation import Scoreboard
+from onstream_learner.evaluation.held_out import HeldOut
+from onstream_learner.settings import LearnerSettings
+
+
+class Lookup:
+    """A model that reads a sample's number from its pixel, and looks the answer up."""
+
+    def __init__(self, classes, answers):
+        self.classes, self.answers = tuple(classes), answers
+
+    def predict(self, pixels):
+        numbers = [self.classes.index(self.answers[n]) for n in pixels[:, 0, 0, 0]]
+        return np.eye(len(self.classes))[numbers]
+
+
+def hold(board, labels, start=0):
+    for number, label in enumerate(labels, start):
+        board.hold(np.full((1, 1, 3), number, np.uint8), label)
+    return board
+
+
+def scoreboard(labels, **settings):
+    return hold(Scoreboard(LearnerSettings(estimator="definition", **settings)), labels)
+
+
+def test_accuracy_is_on_the_classes_seen_and_a_last_on_all():
+    board = scoreboard("aabbcc")
+    board.evaluate(Lookup("bad", "aababb"), 5, last=True)
+    assert board.history.accuracy == 3 / 4
+    assert board.history.a_last == 3 / 6
+    assert board.history.recall == {"a": 1, "b": 0.5}
+
+
+def test_a_auc_counts_only_equally_spaced_evaluations():
+    board = scoreboard("aabb", eval_every=100)
+    board.evaluate(Lookup("a", "aaaa"), 8)
+    board.evaluate(Lookup("ab", "aaaa"), 32)
+    assert board.history.a_auc == (8 * 1 + 24 * 0.5) / 32
+    board.evaluate(Lookup("ab", "abbb"), 100)
+    board.evaluate(Lookup("ab", "bbba"), 200)
+    board.evaluate(Lookup("ab", "bbba"), 200, last=True)
+    board.evaluate(Lookup("ab", "aabb"), 230, last=True)
+    assert board.history.a_auc == (0.75 + 0.25) / 2
+    assert [point.samples_seen for point in board.history.curve] == [8, 32, 100, 200, 230]
+
+
+def test_evaluation_is_dense_at_first():
+    board = scoreboard("", eval_every=100, knowledge_every=250)
+    due = [n for n in range(1, 501) if board.due(n)]
+    assert due == [8, 16, 24, 32, 48, 64, 96, 100, 200, 250, 300, 400, 500]
+
+
+def test_the_first_interval_counts_towards_kgr_but_has_no_klr():
+    board = scoreboard("aabb", knowledge_every=100)
+    board.evaluate(Lookup("ab", "aabb"), 32)
+    board.evaluate(Lookup("ab", "aabb"), 100)
+    assert (board.history.klr, board.history.mean_klr.value) == (0, None)
+    board.evaluate(Lookup("ab", "aaaa"), 200)
+    assert (board.history.mean_klr.value, board.history.mean_kgr.value) == pytest.approx((1, 1))
+
+
+def test_klr_uses_the_whole_test_set_but_only_what_both_evaluations_saw():
+    board = scoreboard("aacc", knowledge_every=10)
+    board.evaluate(Lookup("ab", "aabb"), 10)  # tells c from a, though it has not met c
+    hold(board, "ac", start=4)
+    board.evaluate(Lookup("ab", "aaaaab"), 20)
+    assert board.history.klr == pytest.approx(1)
+
+
+def test_a_full_held_out_set_keeps_the_newest_of_each_class():
+    held_out = HeldOut(4)
+    for number, label in enumerate([0, 0, 0, 0, 0, 1, 1, 1, 0]):
+        held_out.add(np.array(number), label)
+    assert sorted(map(int, held_out.pixels)) == [4, 6, 7, 8]
+
+
+def test_the_curve_is_thinned_evenly_and_a_auc_is_not():
+    board = scoreboard("ab", eval_every=1, max_curve=20)
+    for n in range(1, 1001):
+        board.evaluate(Lookup("ab", "ab" if n % 4 else "ba"), n)
+        assert len(board.history.curve) <= 20
+    times = [point.samples_seen for point in board.history.curve]
+    assert (times[0], times[-1]) == (1, 1000)
+    assert np.diff(times).max() < 200
+    assert board.history.a_auc == 0.75
