@@ -49,7 +49,8 @@ class Command(psutil.Popen):
 
     def printed(self, pattern):
         wait_for(lambda: self.poll() is not None or re.search(pattern, self.output))
-        assert (match := re.search(pattern, self.output)), self.output
+        match = re.search(pattern, self.output)
+        assert match, self.output
         return match[0]
 
     def client(self):
