@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+JARS := deploy/kafka/jars/fetched
 
-.PHONY: demo install test lint docs
+.PHONY: demo install test test-kafka kafka lint docs
 
 demo: install
 	@$(BIN)/onstream demo
@@ -10,6 +11,12 @@ install: .venv/installed
 
 test: .venv/installed-dev
 	$(BIN)/pytest
+
+test-kafka: .venv/installed-dev $(JARS)
+	$(BIN)/pytest --kafka -m kafka
+
+kafka: $(JARS)
+	@$(PYTHON) deploy/kafka/broker.py
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -31,3 +38,9 @@ $(BIN)/pip:
 .venv/installed-dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -e '.[dev]'
 	@touch .venv/installed $@
+
+$(JARS): deploy/kafka/pom.xml
+	@command -v mvn > /dev/null || { echo "Kafka needs Java 17 or later, and Maven: install both"; exit 2; }
+	rm -rf $(@D)
+	mvn --quiet --batch-mode --file $< dependency:copy-dependencies -DincludeScope=runtime -DoutputDirectory=jars
+	@touch $@

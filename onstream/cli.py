@@ -8,12 +8,14 @@ import click
 
 from onstream import terminal
 from onstream.config import GROUPS, Values
+from onstream.fresh import start_anew
 from onstream.options import configurable
 from onstream.processes import ServiceDiedError, one_line, set_up_process, stop_on_signals
 from onstream_api import address
 from onstream_api.settings import ServerSettings
-from onstream_core.bus import open_bus
-from onstream_core.errors import OnstreamError
+from onstream_core.bus import KafkaSettings, open_bus
+from onstream_core.errors import DataError, OnstreamError
+from onstream_core.messages import Topic
 from onstream_core.settings import Limits, Storage
 from onstream_learner import folder
 from onstream_learner.settings import LearnerSettings, LoopSettings
@@ -89,25 +91,27 @@ def run_command(values: Values, out: Path | None, fresh: bool) -> None:
     )
     out = (out or Path("runs", f"{settings.method}-{settings.seed}")).expanduser()
     if fresh:
-        terminal.say_set_aside(folder.set_aside(out))
+        start_anew(values, out)
 
     from onstream.run import run
 
     if not (result := run(stream, values, out, stop_on_signals())):
         terminal.say("Stopped and saved. The same command, without --fresh, resumes.")
         sys.exit(INTERRUPTED)
+    if not result["samples_seen"]:
+        raise DataError("every training sample was rejected: see the reasons above")
     terminal.say_result(result, out / folder.RESULT)
 
 
 @cli.command()
-@configurable(StreamSettings, Storage, Limits)
+@configurable(StreamSettings, Storage, KafkaSettings, Limits)
 def produce(values: Values) -> None:
     """Publish a data set to the bus, in arrival order."""
     from onstream_producer.publishing import publish
     from onstream_producer.stream import Stream
 
     stream, stop = Stream(StreamSettings.pick(values), Limits.pick(values)), stop_on_signals()
-    with open_bus(Storage.pick(values)) as bus, terminal.Bar(stream.train_samples) as bar:
+    with open_bus(values) as bus, terminal.Bar(stream.train_samples) as bar:
         finished = publish(stream, bus, stop, lambda samples: bar.show(samples, "published"))
     if not finished:
         terminal.say("Stopped. The same command resumes.")
@@ -115,7 +119,7 @@ def produce(values: Values) -> None:
 
 
 @cli.command()
-@configurable(LearnerSettings, LoopSettings, Storage, Limits)
+@configurable(LearnerSettings, LoopSettings, Storage, KafkaSettings, Limits)
 @click.option("--until-end", is_flag=True, help="Stop at the stream's end, and write result.json.")
 @fresh_option
 def learn(values: Values, until_end: bool, fresh: bool) -> None:
@@ -124,15 +128,17 @@ def learn(values: Values, until_end: bool, fresh: bool) -> None:
 
     storage = Storage.pick(values)
     if fresh:
-        terminal.say_set_aside(folder.set_aside(storage.state_folder))
+        start_anew(values, storage.state_folder)
     with terminal.Bar() as bar:
         result = service.learn(values, stop_on_signals(), bar.show_report, until_end=until_end)
     if result:
         terminal.say_result(result, storage.state_folder / folder.RESULT)
+    else:
+        terminal.say("Stopped and saved.")
 
 
 @cli.command()
-@configurable(ServerSettings, Storage, Limits)
+@configurable(ServerSettings, Storage, KafkaSettings, Limits)
 def serve(values: Values) -> None:
     """Serve the newest model over HTTP. Start as many as you need."""
     with address.listen(ServerSettings.pick(values)) as listener:
@@ -143,8 +149,21 @@ def serve(values: Values) -> None:
         service.serve(values, stop, listener)
 
 
+@cli.command()
+@configurable(Storage, KafkaSettings)
+def topics(values: Values) -> None:
+    """List the Kafka topics that the services need.
+
+    They create any that is missing, with one partition and the settings shown.
+    """
+    storage, kafka = Storage.pick(values), KafkaSettings.pick(values)
+    for topic in Topic:
+        settings = (f"{name}={value}" for name, value in kafka.topic_config(topic).items())
+        terminal.say(" ".join([storage.topic(topic), *settings]))
+
+
 def main() -> None:
-    set_up_process()
+    set_up_process(terminal.warn)
     try:
         cli.main(prog_name="onstream", standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as error:
@@ -152,8 +171,8 @@ def main() -> None:
     except click.Abort:
         sys.exit(INTERRUPTED)
     except click.ClickException as error:
-        click.echo(f"onstream: {error.format_message()} See --help.", err=True)
+        terminal.warn(f"{error.format_message()} See --help.")
         sys.exit(2)
     except (OnstreamError, OSError) as error:
-        click.echo(f"onstream: {one_line(error)}", err=True)
+        terminal.warn(one_line(error))
         sys.exit(1 if isinstance(error, ServiceDiedError) else 2)

@@ -1,23 +1,44 @@
 """Gathers settings from flags, `ONSTREAM_*` variables and a TOML file, in that order of rank."""
 
 import json
+import logging
+import re
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from onstream_api.settings import ServerSettings
+from onstream_core.bus import KafkaSettings
 from onstream_core.errors import SettingError
-from onstream_core.settings import Limits, Settings, Storage, declarations, refuse_unknown
-from onstream_learner.settings import LearnerSettings, LoopSettings
+from onstream_core.settings import (
+    Limits,
+    Settings,
+    Storage,
+    declarations,
+    hide_login,
+    refuse_unknown,
+    spelling,
+)
+from onstream_learner.settings import METHOD_CHOICES, PRESETS, LearnerSettings, LoopSettings
 from onstream_producer.settings import StreamSettings
 
-GROUPS = (StreamSettings, LearnerSettings, LoopSettings, ServerSettings, Storage, Limits)
+GROUPS = (
+    StreamSettings,
+    LearnerSettings,
+    LoopSettings,
+    ServerSettings,
+    Storage,
+    KafkaSettings,
+    Limits,
+)
 DECLARED = {name: item for group in GROUPS for name, item in declarations(group).items()}
 PREFIX = "ONSTREAM_"
 
 Values = dict[str, Any]
+
+log = logging.getLogger(__name__)
 
 
 def gather(
@@ -32,12 +53,24 @@ def gather(
         for name, value in environ.items()
         if name.startswith(PREFIX) and value
     }
-    return (
-        (_checked(_read(file), str(file)) if file else {})
-        | _checked(variables, f"the {PREFIX}* variables")
+    in_file = _checked(_read(file), str(file)) if file else {}
+    above = (
+        _checked(variables, f"the {PREFIX}* variables")
         | _checked(dict(map(_split, assignments)), "--set")
         | _checked({k: v for k, v in flags.items() if v is not None}, "the options")
     )
+    # A file from --print-config pins everything, and would turn `--method er` into a hybrid.
+    for name, chosen in ("method", METHOD_CHOICES), ("preset", PRESETS["gpu"]):
+        pinned = [key for key in chosen if key in in_file and key not in above]
+        if pinned and name in in_file and above.get(name, in_file[name]) != in_file[name]:
+            log.warning(
+                "%s still sets %s, which %s %s would choose",
+                file,
+                ", ".join(pinned),
+                name,
+                above[name],
+            )
+    return in_file | above
 
 
 def as_toml(groups: Iterable[type[Settings]], values: Values) -> str:
@@ -51,10 +84,17 @@ def as_toml(groups: Iterable[type[Settings]], values: Values) -> str:
         lines.append(f"\n# {group.__doc__}")
         for name, value in asdict(group.pick(values)).items():
             if name not in written:
-                text = json.dumps(value, ensure_ascii=False)
-                lines.append(f"# {name} is not set" if value is None else f"{name} = {text}")
+                lines.append(_toml_line(name, value))
             written.add(name)
     return "\n".join(lines).lstrip()
+
+
+def _toml_line(name: str, value: object) -> str:
+    if value is None:
+        return f"# {spelling(name)} is not set"
+    if DECLARED[name].secret or hide_login(str(value)) != str(value):
+        return f"# {spelling(name)} is set, and is not shown"
+    return f"{spelling(name)} = {json.dumps(value, ensure_ascii=False)}"
 
 
 def _read(file: Path) -> Values:
@@ -73,16 +113,14 @@ def _read(file: Path) -> Values:
 def _split(assignment: str) -> tuple[str, str]:
     name, equals, value = assignment.partition("=")
     if not equals:
-        raise SettingError(f"--set takes key=value, not {assignment!r}")
+        raise SettingError("--set takes key=value, and one of them has no =")
     return name, value.strip()
 
 
 def _checked(given: Mapping[str, object], where: str) -> Values:
     values: Values = {}
-    for spelling, value in given.items():
-        name = spelling.strip().lower().replace("-", "_")
-        if isinstance(value, dict):
-            raise SettingError(f"{where} has a table [{spelling}]: settings go at the top level")
+    for written, value in _flattened(given, where):
+        name = re.sub(r"[-.]", "_", written.strip().lower())
         refuse_unknown([name], DECLARED, where)
         if name in values:
             raise SettingError(f"{name} is given twice in {where}: keep one")
@@ -91,3 +129,13 @@ def _checked(given: Mapping[str, object], where: str) -> Values:
         except SettingError as error:
             raise SettingError(f"{error} (in {where})") from None
     return values
+
+
+def _flattened(given: Mapping[str, object], where: str) -> Iterator[tuple[str, object]]:
+    for name, value in given.items():
+        if not isinstance(value, dict):
+            yield name, value
+        elif name.lower() == "kafka":
+            yield from ((f"kafka.{key}", item) for key, item in value.items())
+        else:
+            raise SettingError(f"{where} has a table [{name}]: all but [kafka] go at the top level")

@@ -36,6 +36,13 @@ def to_pixels(image: ImageLike, size: int, limits: Limits) -> images.Pixels:
     )
 
 
+def is_one_image(images: object) -> bool:
+    """Whether this would be misread as many: a path as letters, or a picture as its rows."""
+    shape = tuple(getattr(images, "shape", ()))
+    is_colour_array = len(shape) == 3 and shape[2] in CHANNELS
+    return is_colour_array or isinstance(images, str | bytes | os.PathLike | Image.Image)
+
+
 def to_name(label: object, limits: Limits) -> str:
     if isinstance(label, torch.Tensor | np.generic) and label.ndim == 0:
         label = label.item()
@@ -49,7 +56,9 @@ def _from_array(image: object) -> Image.Image:
         raise SampleError(
             f"{type(image).__name__} is not an image: give a PIL image, an array, bytes or a path"
         )
-    array = image.numpy(force=True) if isinstance(image, torch.Tensor) else np.asarray(image)
+    if isinstance(image, torch.Tensor):
+        image = (image.float() if image.is_floating_point() else image).numpy(force=True)
+    array = np.asarray(image)
     if array.ndim == 3 and array.shape[2] not in CHANNELS and array.shape[0] in CHANNELS:
         array = array.transpose(1, 2, 0)
     if array.ndim == 3 and array.shape[2] == 1:

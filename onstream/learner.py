@@ -9,10 +9,9 @@ from typing import Any, Self
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from PIL import Image
 
 import onstream_learner.learner
-from onstream.inputs import ImageLike, Label, to_name, to_pixels
+from onstream.inputs import ImageLike, Label, is_one_image, to_name, to_pixels
 from onstream_core import archive
 from onstream_core.errors import SampleError, StateError
 from onstream_core.images import Pixels
@@ -37,9 +36,7 @@ class Learner:
     @torch.inference_mode(False)  # A caller may well be inside `no_grad`, making predictions.
     def __init__(self, **settings: Any) -> None:
         refuse_unknown(settings, declarations(LearnerSettings) | declarations(Limits), "Learner()")
-        self._core = onstream_learner.learner.Learner(
-            resolve({"holdout": 0.0} | settings), Limits.pick(settings)
-        )
+        self._core = _new_core({"holdout": 0.0} | settings)
 
     def __repr__(self) -> str:
         method, classes = self._core.settings.method, len(self.classes)
@@ -95,31 +92,45 @@ class Learner:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file, from which `load` carries on exactly."""
-        tree = {
+        path = Path(path).expanduser()
+        if path.is_dir():
+            raise StateError(f"{path} is a folder: give save the name of a file")
+        archive.save(path, "learner", self._tree())
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], *, device: str = "auto") -> Self:
+        """Open a file that `save` wrote, or the last checkpoint of `run`, `up` or `learn`."""
+        path, learner = Path(path).expanduser(), cls.__new__(cls)
+        if not path.is_dir():
+            learner._restore(archive.load(path, "learner"), device=device)
+        elif saved := Checkpoints(path).load():
+            tree = {"limits": {}, "learner": saved.learner, "held_out": saved.held_out}
+            learner._restore(tree, device=device, holdout=0.0)
+        else:
+            raise StateError(f"{path} holds no checkpoint: its learner writes one when it stops")
+        return learner
+
+    # The learner's parts share memory in ways that `copy` and `pickle` would not keep.
+    def __getstate__(self) -> bytes:
+        return archive.encode("learner", self._tree())
+
+    def __setstate__(self, data: bytes) -> None:
+        self._restore(archive.decode(data, "learner", "the pickle"))
+
+    def _tree(self) -> dict[str, Any]:
+        return {
             "limits": asdict(self._core.limits),
             "learner": self._core.state(),
             "held_out": self._core.scoreboard.held_out.state(),
         }
-        archive.save(Path(path).expanduser(), "learner", tree)
 
-    @classmethod
     @torch.inference_mode(False)
-    def load(cls, path: str | os.PathLike[str], *, device: str = "auto") -> Self:
-        """Open a file that `save` wrote, or the folder of `onstream run`, `up` or `learn`."""
-        path = Path(path).expanduser()
-        if not path.is_dir():
-            tree = archive.load(path, "learner")
-            limits, state, held_out = tree["limits"], tree["learner"], tree["held_out"]
-        elif checkpoint := Checkpoints(path).load():
-            limits, state, held_out = {}, checkpoint.learner, checkpoint.held_out
-        else:
-            raise StateError(f"{path} holds no checkpoint: give a state folder, or a saved file")
-        learner = cls(**state["settings"] | limits | {"device": device})
-        learner._core.restore(state, held_out)
-        return learner
+    def _restore(self, tree: dict[str, Any], **changes: Any) -> None:
+        core = _new_core(tree["learner"]["settings"] | tree["limits"] | changes)
+        self._core = core.restore(tree["learner"], tree["held_out"])
 
     def _decode(self, images: Iterable[ImageLike]) -> list[Pixels]:
-        if isinstance(images, str | bytes | os.PathLike | Image.Image):
+        if is_one_image(images):
             raise SampleError("one image was given where many are expected: put it in a list")
         size, limits = self._core.settings.image_size, self._core.limits
         return [to_pixels(image, size, limits) for image in images]
@@ -128,3 +139,7 @@ class Learner:
         if not (pixels := self._decode(images)):
             return np.empty((0, len(self.classes)), np.float32)
         return self._core.model().predict(np.stack(pixels))
+
+
+def _new_core(values: dict[str, Any]) -> onstream_learner.learner.Learner:
+    return onstream_learner.learner.Learner(resolve(values), Limits.pick(values))

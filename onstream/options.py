@@ -27,7 +27,10 @@ def configurable(
             shown = "" if default is None or "default" in item.doc.lower() else f" [{default}]"
             metavar = "NAME" if choices else "TEXT" if item.low is None else "N"
             flag = "--" + name.replace("_", "-")
-            yield click.option(flag, metavar=metavar, help=item.doc + choices + shown)
+            if item.type is bool:
+                yield click.option(flag, is_flag=True, default=None, help=item.doc)
+            else:
+                yield click.option(flag, metavar=metavar, help=item.doc + choices + shown)
         yield click.option(
             "--set", "assignments", metavar="KEY=VALUE", multiple=True, help="Any other setting."
         )
@@ -43,6 +46,8 @@ def configurable(
         ) -> None:
             flags = {name: given.pop(name) for name in flagged}
             values = (defaults or {}) | config.gather(flags, assignments, os.environ, file)
+            for group in groups:
+                group.pick(values)  # Some checks span several settings.
             if print_config:
                 click.echo(config.as_toml(groups, values))
             else:

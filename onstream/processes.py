@@ -7,25 +7,45 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from multiprocessing.connection import Connection
-from pkgutil import resolve_name
 
-from onstream.terminal import LogHandler
 from onstream_core.errors import OnstreamError
+from onstream_core.messages import Report
 
 GRACE = 60  # seconds that a service gets to save its state before it is killed
 
+Tell = Callable[[object], None]
+Work = Callable[[threading.Event, Tell], object]
 
-def set_up_process() -> None:
-    logging.basicConfig(format="onstream: %(message)s", handlers=[LogHandler()])
-    # Pillow warns of large or odd files; the decoder has its own limit and its own messages.
+log = logging.getLogger(__name__)
+
+
+class LineHandler(logging.Handler):
+    def __init__(self, write: Callable[[str], None]) -> None:
+        super().__init__()
+        self._write = write
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._write(self.format(record))
+
+
+def set_up_process(write_log: Callable[[str], None]) -> None:
+    logging.basicConfig(format="%(message)s", handlers=[LineHandler(write_log)])
+    # A bad image or request gets its own message, to whoever sent it.
     warnings.filterwarnings("ignore", module="PIL")
+    logging.getLogger("python_multipart").setLevel(logging.CRITICAL)
 
 
 def stop_on_signals() -> threading.Event:
-    """Ctrl-C or SIGTERM sets the event. Poll it: `wait` holds a lock that the handler needs."""
-    stop = threading.Event()
-    for number in signal.SIGINT, signal.SIGTERM:
+    """Ctrl-C, SIGTERM or a closed terminal sets the event.
+
+    Poll it: `wait` holds a lock that the handler needs.
+    """
+    stop, numbers = threading.Event(), [signal.SIGINT, signal.SIGTERM]
+    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup
+        numbers.append(signal.SIGHUP)
+    for number in numbers:
         signal.signal(number, lambda *_: stop.set())
     return stop
 
@@ -41,13 +61,18 @@ class ServiceDiedError(OnstreamError):
 
 
 class Service:
-    """Runs `module:function(values, stop, *args)` in its own process, which ends with this one."""
+    """Runs `work(stop, tell)` in a process of its own, which ends with this one.
 
-    def __init__(self, name: str, target: str, values: object, *args: object) -> None:
+    The child's log lines, its reports and its last error come back through a pipe.
+    """
+
+    def __init__(self, name: str, work: Work) -> None:
         context = multiprocessing.get_context("spawn")
+        self.report: Report | None = None
         self._name = name
-        self._errors, sender = context.Pipe(duplex=False)
-        self._process = context.Process(target=_main, args=(sender, target, values, *args))
+        self._error: OnstreamError | None = None
+        receiver, sender = context.Pipe(duplex=False)
+        self._process = context.Process(target=_main, args=(work, sender))
         # Ctrl-C reaches the whole process group. The child inherits deafness to it, and so waits
         # to be stopped in its turn.
         handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -55,14 +80,17 @@ class Service:
             self._process.start()
         finally:
             signal.signal(signal.SIGINT, handler)
-        self._sender = sender  # Kept open, so that the pipe is readable only with a message in it.
+        sender.close()
+        self._listener = threading.Thread(target=self._listen, args=(receiver,), daemon=True)
+        self._listener.start()
 
     def check(self) -> None:
         """Raise if the service is no longer running."""
         if (code := self._process.exitcode) is None:
             return
-        if self._errors.poll():
-            raise OnstreamError(f"the {self._name} stopped: {self._errors.recv()}")
+        self._listener.join(GRACE)
+        if self._error:
+            raise OnstreamError(f"the {self._name} stopped: {self._error}")
         if code < 0:
             how = f"was killed by {signal.Signals(-code).name}"
         else:
@@ -80,21 +108,35 @@ class Service:
         if self._process.exitcode not in (0, -signal.SIGTERM):
             self.check()
 
+    def _listen(self, receiver: Connection) -> None:
+        with suppress(EOFError, OSError), receiver:
+            while True:
+                match receiver.recv():
+                    case Report() as report:
+                        self.report = report
+                    case OnstreamError() as error:
+                        self._error = error
+                    case line:
+                        log.warning("%s", line)
 
-def _main(errors: Connection, target: str, values: object, *args: object) -> None:
-    set_up_process()
-    service: Callable[..., object] = resolve_name(target)
-    stop = threading.Event()
-    signal.signal(signal.SIGTERM, lambda *_: stop.set())
-    threading.Thread(target=_stop_with_parent, args=(stop,), daemon=True).start()
+
+def _main(work: Work, sender: Connection) -> None:
+    stop, sending = stop_on_signals(), threading.Lock()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+    def tell(news: object) -> None:
+        with sending, suppress(BrokenPipeError):
+            sender.send(news)
+
+    def stop_with_parent() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            stop.set()
+
+    set_up_process(tell)
+    threading.Thread(target=stop_with_parent, daemon=True).start()
     try:
-        service(values, stop, *args)
+        work(stop, tell)
     except (OnstreamError, OSError) as error:
-        errors.send(one_line(error))
+        tell(OnstreamError(one_line(error)))
         sys.exit(2)
-
-
-def _stop_with_parent(stop: threading.Event) -> None:
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        stop.set()

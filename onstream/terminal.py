@@ -1,7 +1,7 @@
 """What the commands show."""
 
-import logging
 import math
+import sys
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -23,11 +23,9 @@ def say(text: str = "", style: str | None = None) -> None:
     console.print(text, style=style)
 
 
-class LogHandler(logging.StreamHandler):  # type: ignore[type-arg]
-    """Writes to whatever stderr is at the time, so that a line goes above a live progress bar."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        Console(stderr=True).out(self.format(record), highlight=False)
+def warn(line: str) -> None:
+    # A live progress bar stands in for sys.stderr, and puts the line above itself.
+    print(f"onstream: {line}", file=sys.stderr, flush=True)
 
 
 class Bar:
@@ -36,7 +34,7 @@ class Bar:
     def __init__(self, total: int | None = None) -> None:
         self._total = total
         self._progress = Progress(
-            BarColumn(bar_width=12),
+            BarColumn(bar_width=8),
             TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=False)),
             console=console,
             disable=not console.is_terminal,
@@ -69,8 +67,13 @@ class Bar:
             "KLR": report.klr,
             "KGR": report.kgr,
         }
-        rejected = f"  {report.samples_rejected:,} rejected" if report.samples_rejected else ""
-        self.show(report.samples_seen, f"learned  {_percentages(scores)}{rejected}")
+        counts = {
+            "rejected": report.samples_rejected,
+            "repeated": report.samples_repeated,
+            "updates dropped": report.updates_dropped,
+        }
+        oddities = "".join(f"  {count:,} {name}" for name, count in counts.items() if count)
+        self.show(report.samples_seen, f"learned  {_percentages(scores, 0)}{oddities}")
 
     def _print(self) -> None:
         if self._line != self._printed:
@@ -80,14 +83,13 @@ class Bar:
 
 def say_result(result: Mapping[str, Any], path: Path) -> None:
     names = {"A_AUC": "a_auc", "A_last": "a_last", "mean KLR": "klr_avg", "mean KGR": "kgr_avg"}
-    say(_percentages({name: result[key] for name, key in names.items()}), "bold")
+    say(_percentages({name: result[key] for name, key in names.items()}, 1), "bold")
+    if (every := result["config"]["knowledge_every"]) * 2 > result["samples_seen"]:
+        say(f"Mean KLR needs two intervals of {every:,} samples: lower knowledge_every to get it.")
     say(f"Learned {result['samples_seen']:,} samples in {result['seconds']:.0f} s. Wrote {path}")
 
 
-def say_set_aside(folder: Path | None) -> None:
-    if folder:
-        say(f"The old state is now in {folder}")
-
-
-def _percentages(scores: Mapping[str, float | None]) -> str:
-    return "  ".join(f"{name} {value:.1%}" for name, value in scores.items() if value is not None)
+def _percentages(scores: Mapping[str, float | None], digits: int) -> str:
+    return "  ".join(
+        f"{name} {value:.{digits}%}" for name, value in scores.items() if value is not None
+    )

@@ -1,22 +1,24 @@
 """All the services on one machine: the learner and the API as processes, the producer a thread."""
 
 import shlex
+import socket
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 from onstream import terminal
 from onstream.config import Values
-from onstream.processes import Service, stop_on_signals
+from onstream.fresh import start_anew
+from onstream.processes import Service, Tell, Work, stop_on_signals
 from onstream_api import address
 from onstream_api.settings import ServerSettings
-from onstream_core.bus import Bus, open_bus
-from onstream_core.messages import Report, Topic
+from onstream_core.bus import open_bus
+from onstream_core.messages import Report
 from onstream_core.settings import Limits, Storage
-from onstream_learner import folder
 from onstream_producer.publishing import publish
 from onstream_producer.settings import StreamSettings
 from onstream_producer.stream import Stream
@@ -24,67 +26,90 @@ from onstream_producer.stream import Stream
 POLL = 0.1  # seconds
 
 
+class Supervisor(ExitStack):
+    """Stops what it started, last first, on a signal or as soon as any of it fails."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._stop = stop_on_signals()
+        self._checks: list[Callable[[], object]] = []
+
+    def start_process(self, name: str, work: Work) -> Service:
+        service = Service(name, work)
+        self.callback(service.stop)
+        self._checks.append(service.check)
+        return service
+
+    def start_thread(self, work: Callable[[threading.Event], float]) -> Future[float]:
+        stop = threading.Event()
+        future = self.enter_context(ThreadPoolExecutor()).submit(work, stop)
+        self.callback(stop.set)
+        self._checks.append(lambda: future.done() and future.result())
+        return future
+
+    def running(self) -> bool:
+        """Pause, and then say whether to go on. Raises if anything has failed."""
+        time.sleep(POLL)
+        if self._stop.is_set():
+            return False
+        for check in self._checks:
+            check()
+        return True
+
+
 def up(values: Values, *, fresh: bool) -> None:
     storage, settings = Storage.pick(values), StreamSettings.pick(values)
-    with ExitStack() as running:
-        listener = running.enter_context(address.listen(ServerSettings.pick(values)))
+    with address.listen(ServerSettings.pick(values)) as listener:
         stream = Stream(settings, Limits.pick(values)) if settings.data else None
         if fresh:
-            names = (*folder.LEARNED, "snapshots", *(() if storage.bus else ("bus",)))
-            terminal.say_set_aside(folder.set_aside(storage.state_folder, names))
-        bus = running.enter_context(open_bus(storage))
-        old_reports = bus.offsets(Topic.REPORTS).stop
-
-        stop = stop_on_signals()
-        terminal.say("Starting the learner and the API…", "dim")
-        checks: list[Callable[[], object]] = []
-
-        def start(service: Service) -> None:
-            running.callback(service.stop)
-            checks.append(service.check)
-
-        def still_running() -> bool:
-            time.sleep(POLL)
-            if stop.is_set():
-                return False
-            for check in checks:
-                check()
-            return True
-
-        # Nothing is published or served until the learner has accepted its settings and state.
-        start(Service("learner", "onstream_learner.service:learn", values))
-        while bus.offsets(Topic.REPORTS).stop == old_reports:
-            if not still_running():
-                return
-        start(Service("API", "onstream_api.service:serve", values, listener))
-        _introduce(address.url(listener), stream, storage.state_folder)
-        if stream:
-            producer, done = running.enter_context(ThreadPoolExecutor()), threading.Event()
-            running.callback(done.set)
-            publishing = producer.submit(publish, stream, bus, done)
-            checks.append(lambda: publishing.done() and publishing.result())
-
-        with terminal.Bar(stream.train_samples if stream else None) as bar:
-            ending = stream is not None
-            while still_running():
-                report = _report(bus)
-                bar.show_report(report)
-                if (
-                    ending
-                    and publishing.done()
-                    and report.offset == bus.offsets(Topic.SAMPLES).stop
-                ):
-                    terminal.say("The stream has ended. Still serving; Ctrl-C stops.")
-                    ending = False
-    terminal.say("Stopped.", "dim")
+            start_anew(values, storage.state_folder, "snapshots", *([] if storage.bus else ["bus"]))
+        with Supervisor() as supervisor:
+            terminal.say("Starting the learner and the API…", "dim")
+            learner = supervisor.start_process("learner", partial(_learn, values))
+            # Nothing is published or served until the learner has accepted its settings and state.
+            while not learner.report:
+                if not supervisor.running():
+                    return
+            supervisor.start_process("API", partial(_serve, values, listener))
+            _introduce(address.url(listener), stream, storage.state_folder)
+            producer = (
+                supervisor.start_thread(partial(_produce, values, stream)) if stream else None
+            )
+            with terminal.Bar(stream.train_samples if stream else None) as bar:
+                while supervisor.running():
+                    bar.show_report(learner.report)
+                    if producer and _learned_all(producer, learner.report):
+                        terminal.say("The stream has ended. Still serving; Ctrl-C stops.")
+                        producer = None
+            terminal.say("Saving and stopping…", "dim")
 
 
-def _report(bus: Bus) -> Report:
-    return bus.latest(Report) or Report()
+def _learn(values: Values, stop: threading.Event, tell: Tell) -> None:
+    from onstream_learner.service import learn
+
+    learn(values, stop, tell)
+
+
+def _serve(values: Values, listener: socket.socket, stop: threading.Event, _: Tell) -> None:
+    from onstream_api.service import serve
+
+    serve(values, stop, listener)
+
+
+def _produce(values: Values, stream: Stream, stop: threading.Event) -> float:
+    """Returns when it finished."""
+    with open_bus(values) as bus:
+        publish(stream, bus, stop)
+    return time.time()
+
+
+def _learned_all(producer: Future[float], report: Report) -> bool:
+    return producer.done() and report.caught_up and report.time > producer.result()
 
 
 def _introduce(url: str, stream: Stream | None, state: Path) -> None:
-    terminal.say(f"\nonstream is at {url}, with its routes at {url}/docs. Ctrl-C stops it.", "bold")
+    terminal.say(f"\nonstream is at {url}. Ctrl-C stops it.", "bold")
+    terminal.say(f"Try its routes in a browser at {url}/docs")
     curl = "curl -g" if "[" in url else "curl"
     if stream:
         sample, example = stream.sample(0), state.absolute() / "example-image"

@@ -4,7 +4,7 @@ import json
 
 from onstream.cli import DEMO
 from onstream.config import GROUPS
-from onstream_core.settings import declarations
+from onstream_core.settings import declarations, spelling
 from onstream_learner.methods import METHODS
 from onstream_learner.settings import PRESETS, LearnerSettings
 
@@ -23,9 +23,11 @@ Every setting can be given in these ways. The first that is present wins.
 | A UTF-8 TOML file, named by `--config` | `batch_size = 32` |
 | The preset, then the method | `--preset gpu` |
 
-`--print-config` shows what a command would use, as a file that `--config` reads. An unknown
-setting is an error. A command ignores the settings of services that it does not run, so they can
-all share one file.\
+`--print-config` shows what a command would use, as a file that `--config` reads. That file pins
+what the preset and the method chose, too. An unknown setting is an error.
+A command ignores the settings of services that it does not run, so they can
+all share one file. Kafka's settings form a `[kafka]` table there, and their variables are
+`ONSTREAM_KAFKA_USERNAME` and so on.\
 """
 
 
@@ -49,7 +51,7 @@ def page() -> str:
     for group in GROUPS:
         rows = [
             [
-                code("--" + name.replace("_", "-") if item.flag else name),
+                code("--" + name.replace("_", "-") if item.flag else spelling(name)),
                 code(item.default),
                 item.expects,
                 item.doc,

@@ -1,16 +1,32 @@
 import os
+import threading
+import uuid
 
 import pytest
 import torch
 from hypothesis import settings
 
+from commands import Command
+from local_kafka import LocalKafka
 from onstream_core.bus import open_bus
+from onstream_core.messages import Topic
 from onstream_core.settings import Storage
-from support import write_colours
+from onstream_learner import service
+from support import OFTEN, write_colours
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 torch.set_num_threads(1)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--kafka", action="store_true", help="start a real broker for its tests")
+    parser.addoption("--kills", type=int, default=2, help="how often the learner is killed")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("kafka") and not item.config.getoption("--kafka"):
+        pytest.skip("needs Java and a real broker: run `make test-kafka`")
 
 
 @pytest.fixture(autouse=True)
@@ -20,15 +36,56 @@ def no_settings_from_outside(monkeypatch):
             monkeypatch.delenv(name)
 
 
-@pytest.fixture
-def storage(tmp_path):
-    return Storage(state=str(tmp_path / "state"))
+@pytest.fixture(scope="session")
+def kafka(tmp_path_factory):
+    with LocalKafka(tmp_path_factory.mktemp("kafka")) as kafka:
+        yield kafka
 
 
 @pytest.fixture
-def bus(storage):
-    with open_bus(storage) as bus:
+def place(request, tmp_path):
+    """Settings for a new state folder and new topics: on the embedded bus, unless marked."""
+    place = {"state": str(tmp_path / "state"), "bus": str(tmp_path / "bus")}
+    if request.node.get_closest_marker("kafka"):
+        place |= {"bus": request.getfixturevalue("kafka").url(), "topic_prefix": uuid.uuid4().hex}
+    return place
+
+
+@pytest.fixture
+def storage(place):
+    return Storage.pick(place)
+
+
+@pytest.fixture
+def bus(place):
+    with open_bus(place) as bus:
         yield bus
+
+
+@pytest.fixture
+def learn(bus, place):
+    """Publishes some records, and runs a learner in this process until their end."""
+
+    def learn(records=(), stop=None, on_report=lambda report: None, **values):
+        bus.publish(Topic.SAMPLES, records)
+        values = OFTEN | place | values
+        return service.learn(values, stop or threading.Event(), on_report, until_end=True)
+
+    return learn
+
+
+@pytest.fixture
+def start(tmp_path):
+    """Starts `onstream` commands, and ends any that the test leaves running."""
+    started = []
+
+    def start(*args):
+        started.append(Command(tmp_path, len(started), *args))
+        return started[-1]
+
+    yield start
+    for command in started:
+        command.end()
 
 
 @pytest.fixture(scope="session")

@@ -13,7 +13,8 @@ import pytest
 from PIL import Image
 
 from onstream_core import archive
-from onstream_core.records import Sample
+from onstream_core.messages import Topic
+from onstream_core.records import Marker, Sample, Split
 from onstream_core.settings import Limits
 from onstream_learner.learner import Learner
 from onstream_learner.presets import resolve
@@ -21,6 +22,12 @@ from onstream_learner.presets import resolve
 ROOT = Path(__file__).parents[1]
 COLOURS = {"red": (200, 40, 40), "green": (40, 200, 40), "blue": (40, 40, 200)}
 TINY = {"device": "cpu", "preset": "cpu", "image_size": 8, "batch_size": 8, "memory": 40}
+OFTEN = TINY | {"checkpoint_every": 20, "eval_every": 10, "knowledge_every": 20}
+END = Marker.END.record()
+
+both_buses = pytest.mark.parametrize(
+    "place", ["embedded", pytest.param("kafka", marks=pytest.mark.kafka)], indirect=True
+)
 
 
 def shared(name):
@@ -60,6 +67,23 @@ def record(colour, n, split=None, label=None):
 
 def records(count, start=0, split=None):
     return [record([*COLOURS][n % 3], n, split) for n in range(start, start + count)]
+
+
+def stream():
+    """12 test samples, 50 training samples and an end."""
+    return [*records(12, start=100, split=Split.TEST), *records(50, split=Split.TRAIN), END]
+
+
+def read_all(bus, topic=Topic.SAMPLES):
+    offsets, found = {n: held.start for n, held in enumerate(bus.offsets(topic))}, []
+    while (fetch := bus.read(topic, offsets, 999)).entries:
+        found += [entry.record for entry in fetch.entries]
+        offsets = fetch.offsets
+    return found
+
+
+def timeless(result):
+    return {key: value for key, value in result.items() if not key.endswith("seconds")}
 
 
 def learner(records=(), **values):

@@ -1,6 +1,5 @@
 import base64
 import time
-from dataclasses import replace
 
 import pytest
 from fastapi.testclient import TestClient
@@ -29,14 +28,15 @@ def model():
 
 class Api(TestClient):
     def __init__(self, bus, storage, **values):
-        self.store = SnapshotStore(storage.snapshot_folder)
+        self.bus = bus
+        self.store = SnapshotStore(storage.snapshot_url)
         self.follower = Follower(bus, self.store, learner_timeout=30)
         super().__init__(
             create_app(self.follower, ServerSettings.pick(values), Limits.pick(values))
         )
 
     def hear(self, message):
-        self.follower.bus.send(message)
+        self.bus.send(message)
         self.follower.refresh()
 
     def announce(self, version, model=None):
@@ -106,7 +106,7 @@ def test_each_form_of_upload(api, bus, model, body):
     }
     reply = api.post("/learn?label=sky&id=7", **body)
     assert (reply.status_code, reply.json()) == (202, {"id": "7"})
-    assert bus.read(Topic.SAMPLES, 0, 9) == [Sample("7", BLUE, "sky").record()]
+    assert support.read_all(bus) == [Sample("7", BLUE, "sky").record()]
 
 
 def test_ids_are_made_where_none_is_given(api, model):
@@ -114,11 +114,13 @@ def test_ids_are_made_where_none_is_given(api, model):
     assert len({api.post("/predict", content=BLUE).json()["id"] for _ in range(2)}) == 2
     assert len({api.post("/learn?label=a", content=BLUE).json()["id"] for _ in range(2)}) == 1
     assert api.get("/status").json()["lag"] == 2
+    api.hear(report(offsets=(1,)))
+    assert api.get("/status").json()["lag"] == api.metrics()["onstream_lag_records",] == 1
 
 
 def test_a_large_photo_is_shrunk_before_it_is_published(api, bus):
     api.post("/learn?label=a", content=support.encode(support.pixels("red", side=900), "BMP"))
-    (record,) = bus.read(Topic.SAMPLES, 0, 9)
+    (record,) = support.read_all(bus)
     assert len(parse(record, Limits()).image) <= images.RECORD_BYTES
 
 
@@ -151,7 +153,7 @@ def test_a_bad_body_gets_one_short_line(bus, storage, model, route, body, status
     assert reply.status_code == status
     assert reason in reply.json()["detail"]
     assert len(reply.content) < 160
-    assert not bus.offsets(Topic.SAMPLES)
+    assert not support.read_all(bus)
 
 
 @pytest.mark.parametrize(
@@ -174,8 +176,8 @@ def test_a_bad_label_is_refused_on_entry(bus, storage, query, reason):
     assert reason in reply.json()["detail"]
 
 
-def test_a_full_bus_refuses_teaching(storage):
-    with open_bus(replace(storage, max_unread_mb=0.001)) as bus:
+def test_a_full_bus_refuses_teaching(place, storage):
+    with open_bus(place | {"max_unread_mb": 0.001}) as bus:
         bus.publish(Topic.SAMPLES, support.records(9))
         reply = Api(bus, storage).post("/learn?label=a", content=BLUE)
     assert (reply.status_code, reply.headers["retry-after"]) == (503, "1")
@@ -185,7 +187,7 @@ def test_the_model_in_hand_serves_through_a_lost_snapshot_or_bus(api, bus, model
     api.announce(1, model)
     api.announce(2)
     api.hear(report(samples_seen=7))
-    assert caplog.text.count("does not exist") == 1
+    assert caplog.text.count("No such file") == 1
     assert api.get("/status").json()["samples_seen"] == 7
     assert api.post("/predict", content=BLUE).json()["model_version"] == 1
     api.announce(3, model)

@@ -8,101 +8,23 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 
-import httpx2
 import psutil
 import pytest
 
 import onstream
 import support
+from commands import options, status, wait_for
+from onstream_core.messages import Topic
 
 pytestmark = pytest.mark.processes
 
-TIMEOUT = 120
-TINY = [f"--set={name}={value}" for name, value in support.TINY.items()]
+TINY = options(support.TINY)
 
 
-def wait_for(condition):
-    deadline = time.monotonic() + TIMEOUT
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.05)
-    return value
-
-
-class Command(psutil.Popen):
-    def __init__(self, folder, name, *args):
-        self._log, self._family = folder / f"{name}.log", []
-        with self._log.open("w") as log:
-            super().__init__(
-                [sys.executable, "-m", "onstream", *map(str, args)],
-                cwd=folder,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-            )
-
-    @property
-    def output(self):
-        return self._log.read_text()
-
-    def printed(self, pattern):
-        wait_for(lambda: self.poll() is not None or re.search(pattern, self.output))
-        match = re.search(pattern, self.output)
-        assert match, self.output
-        return match[0]
-
-    def client(self):
-        url = self.printed(r"http://[\d.:]+\d")
-        self._family = self.children()
-        return httpx2.Client(base_url=url, timeout=TIMEOUT, trust_env=False)
-
-    def ctrl_c(self):
-        for process in [self, *self.children()]:
-            process.send_signal(signal.SIGINT)
-
-    def finish(self):
-        """The exit status, once none of its processes is left."""
-        status = self.wait(TIMEOUT)
-        wait_for(lambda: not any(map(alive, self._family)))
-        assert "Traceback" not in self.output
-        return status
-
-    def end(self):
-        with suppress(psutil.NoSuchProcess):
-            self._family += self.children()
-        for process in [self, *self._family]:
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
-        self.wait()
-
-
-def alive(process):
-    with suppress(psutil.NoSuchProcess):
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    return False
-
-
-@pytest.fixture
-def start(tmp_path):
-    started = []
-
-    def start(*args):
-        started.append(Command(tmp_path, len(started), *args))
-        return started[-1]
-
-    yield start
-    for command in started:
-        command.end()
-
-
-def status(client):
-    return client.get("/status").json()
-
-
-def test_up_answers_while_it_learns_stops_cleanly_and_resumes(start, colours):
-    args = "up", "--port=0", "--state=my state", *TINY
+@support.both_buses
+def test_up_answers_while_it_learns_stops_cleanly_and_resumes(start, colours, place):
+    args = "up", "--port=0", *options(place | {"state": "my state"}), *TINY
     up = start(*args, "--data", colours, "--rate=20", "--set=publish_seconds=0.2")
     curl = up.printed(r"curl .*/predict")
     client = up.client()
@@ -157,15 +79,15 @@ def test_when_a_service_of_the_demo_dies_the_others_stop_and_say_why(start):
     assert "the learner was killed by SIGKILL" in demo.output.splitlines()[-1]
 
 
-def test_separate_services_learn_what_run_learns(start, colours, tmp_path):
+@support.both_buses
+def test_separate_services_learn_what_run_learns(start, colours, place, tmp_path):
     run = start("run", "--data", colours, "--out=out", *TINY)
-    assert start("produce", "--data", colours, "--bus=log").finish() == 0
-    serve = start("serve", "--bus=log", "--port=0")
-    assert start("learn", "--bus=log", "--until-end", *TINY).finish() == run.finish() == 0
+    assert start("produce", "--data", colours, *options(place)).finish() == 0
+    serve = start("serve", "--port=0", *options(place))
+    assert start("learn", "--until-end", *options(place), *TINY).finish() == run.finish() == 0
 
     direct, by_bus = (
-        json.loads((tmp_path / name / "result.json").read_text())
-        for name in ("out", "onstream-state")
+        json.loads((tmp_path / name / "result.json").read_text()) for name in ("out", "state")
     )
     for key in "weights_sha256", "stream_sha256", "curve", "a_auc", "train_flops":
         assert direct[key] == by_bus[key]
@@ -193,6 +115,7 @@ def test_separate_services_learn_what_run_learns(start, colours, tmp_path):
         ("run --data demo --memory lots", "memory must be a whole number"),
         ("run --config none.toml", "cannot read --config none.toml"),
         ("produce --data demo --bus 0.log/bus", "Not a directory"),
+        ("serve --port 0 --bus kafka://me:secret@127.0.0.1", "a login goes in kafka.username"),
         ("dmeo", "No such command"),
         ("up --port 0 --short-memory 501", "part of memory"),
     ],
@@ -203,13 +126,22 @@ def test_a_mistake_gets_one_clear_line(start, args, reason):
         assert command.finish() == 2
     (line,) = [line for line in command.output.splitlines() if not line.startswith("Starting")]
     assert reason in line
+    assert "secret" not in line
+
+
+def test_topics_lists_what_the_services_need(start):
+    topics = start("topics", "--set=topic_prefix=shop", "--set=kafka.retention_days=1")
+    assert topics.finish() == 0
+    lines = topics.output.splitlines()
+    assert lines[0] == "shop.samples cleanup.policy=delete retention.ms=86400000"
+    assert len(lines) == len(Topic)
 
 
 @pytest.mark.parametrize(
     ("args", "unwanted"),
     [
         (["up", "--help"], {"torch", "fastapi"}),
-        (["run", "--data=demo", "--limit=4", *TINY], {"fastapi", "pydantic", "uvicorn"}),
+        (["run", "--data=demo", "--limit=4", *TINY], {"aiokafka", "fastapi", "pydantic"}),
     ],
     ids=["help", "run"],
 )

@@ -3,7 +3,9 @@ import tomllib
 import pytest
 
 from onstream import config
+from onstream_core.bus import KafkaSettings
 from onstream_core.errors import SettingError
+from onstream_core.settings import spelling
 from onstream_learner.presets import resolve
 from onstream_learner.settings import LearnerSettings
 
@@ -100,4 +102,26 @@ def test_the_printed_config_reads_back(tmp_path):
     (tmp_path / "config.toml").write_text(printed, encoding="utf-8")
     assert config.as_toml(config.GROUPS, gather(file=tmp_path / "config.toml")) == printed
     assert tomllib.loads(printed)["long_policy"] == "reservoir"
-    assert all(name in printed for name in config.DECLARED)
+    assert all(spelling(name) in printed for name in config.DECLARED)
+
+
+def test_a_file_that_would_undo_another_method_is_pointed_out(tmp_path, caplog):
+    (tmp_path / "all.toml").write_text(config.as_toml(config.GROUPS, {}), encoding="utf-8")
+    gather({"method": "ucl-sdp"}, file=tmp_path / "all.toml")
+    assert not caplog.text
+    gather({"method": "er"}, file=tmp_path / "all.toml")
+    assert "still sets short_memory" in caplog.text
+
+
+def test_kafka_s_settings_form_a_table_and_secrets_are_never_shown(tmp_path):
+    file = tmp_path / "config.toml"
+    file.write_text("snapshots = 'ftp://me:hunter2@host/x'\n[kafka]\nusername = 'a'\ngroup = 'a'")
+    values = gather({}, ["kafka.group=b"], {"ONSTREAM_KAFKA_PASSWORD": "hunter2"}, file)
+    kafka = KafkaSettings.pick(values)
+    assert (kafka.kafka_username, kafka.kafka_group, kafka.kafka_password) == ("a", "b", "hunter2")
+    assert "hunter2" not in config.as_toml(config.GROUPS, values) + repr(kafka)
+    with pytest.raises(SettingError, match="SASL_SSL or SASL_PLAINTEXT"):
+        kafka.connection()
+    file.write_text("kafka.password = 12345")
+    with pytest.raises(SettingError, match=r"^kafka.password must be text \(in"):
+        gather(file=file)

@@ -35,6 +35,12 @@ def test_sixteen_bits_are_scaled_and_transparency_is_white():
     assert (decode(support.encode(Image.new("RGBA", (4, 4)))) == 255).all()
 
 
+@pytest.mark.parametrize("mode", ["I", "F"])
+def test_pixels_of_no_known_range_are_refused(mode):
+    with pytest.raises(SampleError, match="32-bit"):
+        decode(support.encode(Image.new(mode, (4, 4)), "TIFF"))
+
+
 def test_a_camera_s_second_frame_is_ignored():
     first, second = Image.new("RGB", (8, 8), "black"), Image.new("RGB", (8, 8), "white")
     assert decode(support.encode(first, "MPO", save_all=True, append_images=[second])).max() < 5

@@ -71,12 +71,11 @@ def test_test_and_val_samples_are_never_trained_on():
         (Record(headers={"kind": b"nonsense"}), "unknown kind"),
     ],
 )
-def test_a_bad_record_is_counted_and_changes_nothing_else(bad, reason):
+def test_a_bad_record_changes_nothing(bad, reason):
     stream = support.records(24)
     learner = support.learner(stream[:10], max_classes=3)
     with pytest.raises(SampleError, match=reason):
         learner.apply(bad)
     for record in stream[10:]:
         learner.apply(record)
-    assert learner.samples_rejected == 1
     assert support.weights(learner) == support.weights(support.learner(stream))

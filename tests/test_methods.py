@@ -102,6 +102,31 @@ def test_an_update_never_reads_a_tensor_on_the_host(method, device):
         assert reads.seen
 
 
+@every_method
+@pytest.mark.parametrize("optimizer", ["adam", "sgd"])
+def test_an_update_whose_loss_is_nan_is_dropped_and_counted(method, optimizer, device):
+    values = {"method": method, "optimizer": optimizer, "device": device}
+    method = support.learner(support.records(20), **values).method
+    student, batch = method.student, method.draw()
+
+    def trainable():
+        state = student.state()
+        floats = {k: v for k, v in state["network"].items() if v.is_floating_point()}
+        return archive.digest(floats | state["optimizer"].get("head.weight", {}))
+
+    before = trainable()
+    method.step(batch._replace(pixels=batch.pixels * torch.nan))
+    assert (trainable(), student.dropped) == (before, 1)
+    method.step(batch)
+    assert (trainable() != before, student.dropped) == (True, 1)
+    assert method.model(("a", "b", "c")).is_finite()
+
+
+def test_a_class_that_has_left_memory_is_still_trained_against():
+    method = support.learner(support.records(9), memory=1).method
+    assert sorted(method.draw().offsets[:3].exp().tolist()) == pytest.approx([0.5, 0.5, 1])
+
+
 def test_growing_the_head_keeps_its_weights_and_optimiser_state():
     student = support.learner(support.records(20)).method.student
     weight, served = student.network.head.weight, student.served.head.weight

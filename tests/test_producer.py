@@ -1,7 +1,6 @@
 import threading
 import time
 from collections import Counter
-from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -27,8 +26,12 @@ def open_stream(data, **settings):
     return Stream(StreamSettings(data=str(data), **settings), Limits())
 
 
+def records(stream):
+    return [stream.record(position) for position in range(len(stream))]
+
+
 def samples(stream, split):
-    *parsed, end = (parse(record, Limits()) for record in stream.read(0, len(stream)))
+    *parsed, end = (parse(record, Limits()) for record in records(stream))
     assert end is Marker.END
     return [sample for sample in parsed if sample.split is split]
 
@@ -68,14 +71,14 @@ def test_samples_arrive_in_time_order_with_ties_shuffled():
 def test_the_test_split_goes_first_and_each_sample_goes_once(colours, order, runs):
     stream = open_stream(colours, stream=order, periods=2, sigma=0)
     train, test = samples(stream, Split.TRAIN), samples(stream, Split.TEST)
-    assert [sample.record() for sample in test] == stream.read(0, 30)
+    assert [sample.record() for sample in test] == records(stream)[:30]
     assert len({sample.id for sample in train + test}) == len(train + test) == 150
     labels = np.array([sample.label for sample in train])
     assert 1 + (labels[1:] != labels[:-1]).sum() == runs
 
 
 def test_the_seed_decides_the_order(colours):
-    first, again, other = (open_stream(colours, seed=seed).read(0, 999) for seed in (1, 1, 2))
+    first, again, other = (records(open_stream(colours, seed=seed)) for seed in (1, 1, 2))
     assert first == again != other
     peaks = {
         samples(open_stream(colours, seed=n, sigma=0), Split.TRAIN)[0].label for n in range(12)
@@ -126,12 +129,26 @@ def test_the_hub_s_layouts(tmp_path, layout):
     [
         ([1, -1, None, 0], ["x", "y"], ["y", "x"]),
         (["007", "7", "NA", None], None, ["007", "7", "NA"]),
-        ([3.0, None, 4.0, 3.0], None, ["3", "4", "3"]),
+        ([3.0, None, 4.0, np.nan], None, ["3", "4"]),
+        ([-1, 1, None, 1], None, ["-1", "1", "1"]),
     ],
 )
-def test_labels_are_text_and_unlabelled_rows_are_left_out(tmp_path, labels, names, expected):
+def test_labels_are_text_and_unlabelled_rows_are_left_out(
+    tmp_path, caplog, labels, names, expected
+):
     support.write_parquet(tmp_path / "train.parquet", IMAGES, labels, names)
     assert train_labels(tmp_path) == expected
+    assert f"{4 - len(expected)} rows without a label" in caplog.text
+
+
+def test_a_file_of_unclear_split_is_never_passed_over_in_silence(tmp_path, caplog):
+    for name in "train", "more":
+        support.write_parquet(tmp_path / f"{name}.parquet", IMAGES[:1], [name])
+    assert train_labels(tmp_path) == ["train"]
+    assert "more.parquet is left out" in caplog.text
+    (tmp_path / "more.parquet").rename(tmp_path / "test-tubes-train.parquet")
+    with pytest.raises(DataError, match="more than one split"):
+        train_labels(tmp_path)
 
 
 def test_two_label_columns_need_a_choice(tmp_path):
@@ -185,20 +202,31 @@ def test_training_samples_go_out_at_the_rate(colours, bus, monkeypatch):
     assert [times[n] for n in (1, 51, 120)] == pytest.approx([0, 5, 11.9], abs=0.06)
 
 
+@support.both_buses
 def test_a_stopped_producer_goes_on_where_it_was(colours, bus, monkeypatch):
     monkeypatch.setattr(publishing, "BATCH", 20)
     stream, stop = open_stream(colours), threading.Event()
     assert not publishing.publish(stream, bus, stop, lambda samples: samples > 40 and stop.set())
     for _ in range(2):
         assert publishing.publish(stream, bus, threading.Event())
-    assert bus.read(Topic.SAMPLES, 0, 999) == stream.read(0, 999)
+    assert support.read_all(bus) == records(stream)
 
 
-def test_the_producer_waits_for_room_on_a_full_bus(colours, storage, monkeypatch, caplog):
+def test_the_producer_waits_for_room_on_a_full_bus(colours, place, monkeypatch, caplog):
     monkeypatch.setattr(publishing, "BATCH", 50)
     stream = open_stream(colours)
-    with open_bus(replace(storage, max_unread_mb=0.001)) as bus:
-        monkeypatch.setattr(time, "sleep", lambda _: bus.commit(bus.offsets(Topic.SAMPLES).stop, 0))
+    with open_bus(place | {"max_unread_mb": 0.001}) as bus:
+        monkeypatch.setattr(
+            time, "sleep", lambda _: bus.commit([bus.offsets(Topic.SAMPLES)[0].stop], [])
+        )
         assert publishing.publish(stream, bus, threading.Event())
-        assert bus.read(Topic.SAMPLES, 0, 999) == stream.read(0, 999)
-    assert caplog.text.count("the producer is waiting") == 1
+        assert support.read_all(bus) == records(stream)
+    assert caplog.text.count("The producer is waiting") == 1
+
+
+def test_a_producer_that_lost_its_place_teaches_nothing_twice(colours, bus, learn):
+    stream = open_stream(colours)
+    bus.publish(Topic.SAMPLES, records(stream)[:100])  # It died before noting its progress.
+    publishing.publish(stream, bus, threading.Event())
+    expected = support.weights(support.learner(records(stream)))
+    assert (learn()["samples_seen"], learn()["weights_sha256"]) == (120, expected)

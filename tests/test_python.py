@@ -1,5 +1,8 @@
 """`onstream.Learner`."""
 
+import copy
+import pickle
+
 import numpy as np
 import pytest
 import torch
@@ -76,7 +79,7 @@ def test_one_bad_sample_teaches_nothing(image, label, reason):
 
 
 @pytest.mark.parametrize(
-    ("images", "labels"), [([BLUE] * 3, "cat"), ([BLUE], []), ("a.png", ["a"])]
+    ("images", "labels"), [([BLUE] * 3, "cat"), ([BLUE], []), ("a.png", ["a"]), (BLUE, ["a"] * 8)]
 )
 def test_images_and_labels_must_pair_up(images, labels):
     with pytest.raises(onstream.SampleError, match=r"list|1 images but 0 labels"):
@@ -99,6 +102,16 @@ def test_a_loaded_learner_carries_on_exactly(trained, tmp_path):
             learner = onstream.Learner.load(tmp_path / "new folder" / "learner", device="cpu")
     assert learner.settings == trained.settings
     assert learner.predict_proba_one(BLUE) == trained.predict_proba_one(BLUE)
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_copy_goes_on_learning_by_itself(trained, clone):
+    original = new_learner()
+    original.learn_many(IMAGES[:9], LABELS[:9])
+    twin = clone(original)
+    twin.learn_many(IMAGES[9:], LABELS[9:])
+    assert twin.predict_proba_one(BLUE) == trained.predict_proba_one(BLUE)
+    assert original.samples_seen == 9
 
 
 def test_a_holdout_gives_an_accuracy(trained):

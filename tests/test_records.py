@@ -68,7 +68,7 @@ def test_odd_labels_stay_text(label):
 
 
 def test_labels_that_look_the_same_are_the_same():
-    assert clean_name(" cafe\N{COMBINING ACUTE ACCENT}\r\n", "label", LIMITS) == "café"
+    assert clean_name("\ufeff cafe\u0301\u200b\r\n", "label", LIMITS) == "café"
 
 
 @pytest.mark.parametrize(

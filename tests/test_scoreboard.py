@@ -61,6 +61,7 @@ def test_the_first_interval_counts_towards_kgr_but_has_no_klr():
     assert (board.history.klr, board.history.mean_klr.value) == (0, None)
     board.evaluate(Lookup("ab", "aaaa"), 200)
     assert (board.history.mean_klr.value, board.history.mean_kgr.value) == pytest.approx((1, 1))
+    assert [point.klr for point in board.history.curve] == [None, None, pytest.approx(1)]
 
 
 def test_klr_uses_the_whole_test_set_but_only_what_both_evaluations_saw():

@@ -1,14 +1,20 @@
-"""The API's view of the learner: its newest model and its newest report."""
+"""The API's view of the bus: the newest model, the newest report and the lag.
 
-import logging
+One thread refreshes it. Requests only read it, so none of them waits on a broker that is away.
+"""
+
+import math
+import threading
 import time
 
 from onstream_core.bus import Bus
-from onstream_core.errors import BusError, StateError
+from onstream_core.errors import BusDownError, BusError, StateError
 from onstream_core.messages import Announcement, Report, Topic
+from onstream_core.outages import Outage
+from onstream_core.records import Sample
 from onstream_core.snapshots import Snapshot, SnapshotStore
 
-log = logging.getLogger(__name__)
+PATIENCE = 3  # seconds for which a question to the bus may go unanswered
 
 
 class Follower:
@@ -16,40 +22,59 @@ class Follower:
     `snapshot` keeps that model until it is done."""
 
     def __init__(self, bus: Bus, store: SnapshotStore, learner_timeout: float) -> None:
-        self.bus = bus
         self.snapshot: Snapshot | None = None
         self.report = Report()
-        self._store = store
-        self._learner_timeout = learner_timeout
-        self._trouble = ""
+        self._bus, self._store, self._learner_timeout = bus, store, learner_timeout
+        self._loaded: Announcement | None = None
+        self._bus_outage = Outage("The API goes on answering.", "the API has the bus again")
+        self._store_outage = Outage("The API goes on answering.", "loading models again")
+        self._asked_at = math.inf
+        self._ends: list[int] = []
+        self._taught = self._taught_before_ends = 0
+        self._counting = threading.Lock()
 
     @property
     def learner_alive(self) -> bool:
         return self.report.running and time.time() - self.report.time < self._learner_timeout
 
+    @property
+    def bus_alive(self) -> bool:
+        return not self._bus_outage.ongoing and time.monotonic() - self._asked_at < PATIENCE
+
     def lag(self) -> int | None:
-        """Records that the learner has yet to report as read, or None if the bus is down."""
-        try:
-            return max(self.bus.offsets(Topic.SAMPLES).stop - self.report.offset, 0)
-        except BusError:
-            return None
+        """Records that the learner has yet to report as read, or None while the bus is down."""
+        unread = max(sum(self._ends) - sum(self.report.offsets), 0)
+        return unread + self._taught - self._taught_before_ends if self.bus_alive else None
+
+    def teach(self, sample: Sample) -> None:
+        if not self.bus_alive:
+            raise BusDownError("the bus is down, so the sample was not taken: send it again later")
+        self._bus.publish(Topic.SAMPLES, [sample.record()])
+        with self._counting:  # It counts as lag from now on, not just from the next refresh.
+            self._taught += 1
 
     def refresh(self) -> None:
         """Catch up with the bus. If that fails, the model in hand goes on serving."""
+        taught, self._asked_at = self._taught, time.monotonic()
         try:
             # In this order, so that a report never runs ahead of the model published before it.
-            report = self.bus.latest(Report) or self.report
-            try:
-                self._follow(self.bus.latest(Announcement))
-            finally:
-                self.report = report
-        except (BusError, StateError) as error:
-            if str(error) != self._trouble:
-                log.warning("cannot follow the learner: %s; check --bus and --state", error)
-            self._trouble = str(error)
-        else:
-            self._trouble = ""
+            report, announced = self._bus.latest(Report), self._bus.latest(Announcement)
+            ends = [held.stop for held in self._bus.offsets(Topic.SAMPLES)]
+        except BusError as error:
+            self._bus_outage.note(error)
+            return
+        finally:
+            self._asked_at = math.inf
+        self._bus_outage.end()
+        self._ends, self._taught_before_ends = ends, taught
+        if announced and announced != self._loaded:
+            self._load(announced)
+        self.report = report or self.report
 
-    def _follow(self, announced: Announcement | None) -> None:
-        if announced and (self.snapshot is None or announced.version > self.snapshot.version):
-            self.snapshot = self._store.load(announced.version)
+    def _load(self, announced: Announcement) -> None:
+        try:
+            self.snapshot, self._loaded = self._store.load(announced.version), announced
+        except StateError as error:
+            self._store_outage.note(error)
+        else:
+            self._store_outage.end()

@@ -28,6 +28,16 @@ class LearningMetrics(Collector):
             ("samples_rejected", "Records set aside as unusable.", report.samples_rejected),
             ("samples_repeated", "Samples ignored for a repeated id.", report.samples_repeated),
             ("updates", "Gradient steps.", report.updates),
+            (
+                "updates_dropped",
+                "Steps dropped for a loss that is not finite.",
+                report.updates_dropped,
+            ),
+            (
+                "checkpoint_failures",
+                "Checkpoints that could not be written.",
+                report.checkpoint_failures,
+            ),
         ):
             yield CounterMetricFamily(f"onstream_{name}", doc, count)
         for name, doc, value in (

@@ -11,7 +11,6 @@ from onstream_api.follower import Follower
 from onstream_api.problems import RETRY
 from onstream_api.schemas import Accepted, ClassInfo, Guess, Prediction, Probe, Status
 from onstream_core import images
-from onstream_core.messages import Topic
 from onstream_core.records import Sample, check_class_count, clean_name, content_id
 from onstream_core.settings import Limits
 from onstream_core.snapshots import Snapshot
@@ -62,7 +61,7 @@ def image_routes(follower: Follower, limits: Limits, decoders: int) -> APIRouter
             return Sample(sample_id, images.fit_record(data, limits), label)
 
         sample = await to_thread.run_sync(vet, limiter=decoding)
-        await to_thread.run_sync(follower.bus.publish, Topic.SAMPLES, [sample.record()])
+        await to_thread.run_sync(follower.teach, sample)
         return Accepted(id=sample_id)
 
     return router
@@ -72,7 +71,7 @@ def status_routes(follower: Follower) -> APIRouter:
     router = APIRouter(tags=["status"])
 
     @router.get("/status")
-    def status() -> Status:
+    async def status() -> Status:
         """Where the learner stands."""
         lag, report, snapshot = follower.lag(), follower.report, follower.snapshot
         return Status(

@@ -4,6 +4,7 @@ import socket
 import threading
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -13,23 +14,28 @@ from onstream_api.app import create_app
 from onstream_api.follower import Follower
 from onstream_api.settings import ServerSettings
 from onstream_core.bus import open_bus
-from onstream_core.errors import OnstreamError
+from onstream_core.errors import BusDownError, OnstreamError
+from onstream_core.messages import Topic
 from onstream_core.settings import Limits, Storage
 from onstream_core.snapshots import SnapshotStore
 
 POLL = 0.1  # seconds
+RETRY = 0.5
 
 
 def serve(values: Mapping[str, Any], stop: threading.Event, listener: socket.socket) -> None:
     """Answer on `listener` until `stop`. This thread loads models while another one serves."""
     torch.set_num_threads(1)  # Requests run side by side, and the learner needs the other cores.
     settings, storage = ServerSettings.pick(values), Storage.pick(values)
-    with open_bus(storage) as bus:
-        follower = Follower(bus, SnapshotStore(storage.snapshot_folder), settings.learner_timeout)
+    with open_bus(values) as bus:
+        follower = Follower(bus, SnapshotStore(storage.snapshot_url), settings.learner_timeout)
+        with suppress(BusDownError):  # A late broker is waited for, but a refusal ends it here.
+            bus.offsets(Topic.SAMPLES)
         follower.refresh()
         config = uvicorn.Config(
             create_app(follower, settings, Limits.pick(values)),
             log_config=None,
+            log_level="error",
             access_log=False,
             limit_concurrency=settings.max_connections,
             timeout_keep_alive=75,  # longer than clients and proxies wait, so they close first
@@ -43,7 +49,7 @@ def serve(values: Mapping[str, Any], stop: threading.Event, listener: socket.soc
                 if not thread.is_alive():
                     raise OnstreamError("the HTTP server failed: see the log above")
                 follower.refresh()
-                time.sleep(POLL)
+                time.sleep(POLL if follower.bus_alive else RETRY)
         finally:
             server.should_exit = True
             thread.join()

@@ -8,8 +8,9 @@ from fastapi import Request
 from starlette.datastructures import UploadFile
 from starlette.types import Message
 
-from onstream_core.errors import SampleError, TooLargeError
-from onstream_core.settings import MB, Limits
+from onstream_core.errors import SampleError
+from onstream_core.records import check_upload_size
+from onstream_core.settings import Limits
 
 _FILE = {"type": "string", "format": "binary"}
 _BASE64 = {"type": "string", "format": "byte"}
@@ -44,21 +45,14 @@ def _capped(request: Request, limits: Limits) -> Request:
     """The same request, refused as soon as its body is known to be over the limit."""
     received = 0
 
-    def check(size: int) -> None:
-        if size > limits.max_upload_mb * MB:
-            raise TooLargeError(
-                f"the upload is over {limits.max_upload_mb:g} MB: "
-                "send a smaller image, or raise max_upload_mb"
-            )
-
     async def receive() -> Message:
         nonlocal received
         message = await request.receive()
         received += len(message.get("body", b""))
-        check(received)
+        check_upload_size(received, limits)
         return message
 
-    check(int(request.headers.get("content-length", 0)))
+    check_upload_size(int(request.headers.get("content-length", 0)), limits)
     return Request(request.scope, receive)
 
 

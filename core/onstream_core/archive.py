@@ -8,8 +8,8 @@ import hashlib
 import json
 import os
 import uuid
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Iterable, Mapping
+from pathlib import Path, PurePath
 from typing import Any
 
 import safetensors
@@ -25,33 +25,51 @@ class DamagedError(StateError):
     """The file is missing, or is not what was written."""
 
 
-def save(path: Path, kind: str, tree: dict[str, Any]) -> None:
+def encode(kind: str, tree: dict[str, Any]) -> bytes:
     tensors: dict[str, Tensor] = {}
     text = json.dumps(_lift_tensors(tree, "", tensors))
     metadata = {"kind": kind, "format": str(FORMAT), "tree": text, "sha256": digest(tensors, text)}
-    write_whole(path, safetensors.torch.save(tensors, metadata))
+    return safetensors.torch.save(tensors, metadata)
+
+
+def decode(data: bytes, kind: str, name: str) -> dict[str, Any]:
+    try:
+        tensors = safetensors.torch.load(data)
+    except safetensors.SafetensorError as error:
+        raise DamagedError(f"{name} is damaged, or is not an onstream {kind}") from error
+    # safetensors gives the metadata only of a local file. Its header is a length, and then JSON.
+    metadata = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")]).get("__metadata__", {})
+    version = metadata.get("format", "")
+    if version.isdecimal() and int(version) > FORMAT:
+        raise StateError(f"{name} has format {version}, newer than {FORMAT}: upgrade onstream")
+    if metadata.get("kind") != kind:
+        raise DamagedError(f"{name} is not an onstream {kind}")
+    if metadata.get("sha256") != digest(tensors, metadata.get("tree", "")):
+        raise DamagedError(f"{name} is damaged: its checksum does not match")
+    tree: dict[str, Any] = json.loads(
+        metadata["tree"], object_hook=lambda node: tensors.get(node.get("$tensor", ""), node)
+    )
+    return tree
+
+
+def save(path: Path, kind: str, tree: dict[str, Any]) -> None:
+    write_whole(path, encode(kind, tree))
 
 
 def load(path: Path, kind: str) -> dict[str, Any]:
     try:
-        with safetensors.safe_open(path, "pt") as file:
-            metadata = file.metadata() or {}
-            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+        return decode(path.read_bytes(), kind, str(path))
     except FileNotFoundError:
         raise DamagedError(f"{path} does not exist") from None
-    except (OSError, safetensors.SafetensorError) as error:
-        raise DamagedError(f"{path} is damaged, or is not an onstream {kind}") from error
-    version = metadata.get("format", "")
-    if version.isdecimal() and int(version) > FORMAT:
-        raise StateError(f"{path} has format {version}, newer than {FORMAT}: upgrade onstream")
-    if metadata.get("kind") != kind:
-        raise DamagedError(f"{path} is not an onstream {kind}")
-    if metadata.get("sha256") != digest(tensors, metadata.get("tree", "")):
-        raise DamagedError(f"{path} is damaged: its checksum does not match")
-    tree: dict[str, Any] = json.loads(
-        metadata["tree"], object_hook=lambda node: tensors.get(node.get("$tensor"), node)
-    )
-    return tree
+
+
+def file_name(number: int) -> str:
+    """For archives that are numbered in the order of their writing."""
+    return f"{number:08d}.safetensors"
+
+
+def numbers(paths: Iterable[PurePath]) -> list[int]:
+    return sorted(int(p.stem) for p in paths if p.suffix == ".safetensors" and p.stem.isdecimal())
 
 
 def digest(tensors: Mapping[str, Tensor], text: str = "") -> str:
@@ -81,26 +99,6 @@ def write_whole(path: Path, data: bytes) -> None:
             os.fsync(folder)
         finally:
             os.close(folder)
-
-
-class Series:
-    """A folder of archives that are numbered in the order of their writing."""
-
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-
-    def path(self, number: int) -> Path:
-        return self.folder / f"{number:08d}.safetensors"
-
-    def numbers(self) -> list[int]:
-        stems = (path.stem for path in self.folder.glob("*.safetensors"))
-        return sorted(int(stem) for stem in stems if stem.isdecimal())
-
-    def keep(self, numbers: list[int]) -> None:
-        """Delete all others, and whatever a crash left half-written. For the one writer only."""
-        stale = [self.path(number) for number in self.numbers() if number not in numbers]
-        for path in [*stale, *self.folder.glob(".*.partial")]:
-            path.unlink()
 
 
 def _lift_tensors(node: Any, path: str, tensors: dict[str, Tensor]) -> Any:

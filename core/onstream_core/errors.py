@@ -29,5 +29,17 @@ class BusError(OnstreamError):
     """The bus cannot be read or written."""
 
 
-class BusFullError(BusError):
+class BusDownError(BusError):
+    """The bus cannot be reached for now. Trying again later may help."""
+
+
+class BusFullError(BusDownError):
     """Unread samples have reached their cap."""
+
+
+class OffsetError(BusError):
+    """A topic does not hold the offset that was asked for."""
+
+
+class UnreadableError(BusError):
+    """The next record is one that the bus's client cannot parse."""

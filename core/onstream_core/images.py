@@ -54,11 +54,15 @@ def _opened(source: bytes | Image.Image, limits: Limits) -> Iterator[Image.Image
         ) from None
     except UnidentifiedImageError:
         raise SampleError("not an image: use a JPEG, PNG, WebP, TIFF, BMP or GIF file") from None
+    except SampleError:
+        raise
     except Exception as error:  # Pillow's decoders raise a dozen types on damaged files.
         raise SampleError("the image is damaged or cut short: use a whole file") from error
 
 
 def _upright_rgb(image: Image.Image) -> Image.Image:
+    if image.mode in ("I", "F"):
+        raise SampleError("the image has 32-bit pixels, of no known range: save it with 8 or 16")
     image = ImageOps.exif_transpose(image)
     if image.mode.startswith("I;16"):  # `convert` would clip these to 255 instead of scaling them
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))

@@ -14,13 +14,14 @@ class Topic(StrEnum):
     MODELS = "models"
     REJECTS = "rejects"
     PROGRESS = "progress"
+    CLAIMS = "claims"
 
 
 class Message(msgspec.Struct, frozen=True, kw_only=True):
     topic: ClassVar[Topic]
 
     def record(self) -> Record:
-        return Record(msgspec.json.encode(self))
+        return Record(msgspec.json.encode(self), key=self.topic.encode())  # Compaction needs a key.
 
     @classmethod
     def parse(cls, record: Record) -> Self:
@@ -41,12 +42,15 @@ class Report(Message, frozen=True, kw_only=True):
 
     time: float = 0.0
     running: bool = False
-    offset: int = 0  # of the next record to learn
+    offsets: tuple[int, ...] = ()  # of the next record to learn, by partition
+    caught_up: bool = False  # its latest read found nothing new
     samples_seen: int = 0
     samples_rejected: int = 0
     samples_repeated: int = 0
     held_out: int = 0
     updates: int = 0
+    updates_dropped: int = 0
+    checkpoint_failures: int = 0
     classes: tuple[ClassReport, ...] = ()
     accuracy: float | None = None
     a_auc: float | None = None
@@ -71,3 +75,12 @@ class Progress(Message, frozen=True, kw_only=True):
 
     stream: str
     sent: int
+
+
+class Claim(Message, frozen=True, kw_only=True):
+    """The learner that made the latest claim is the only one that may publish."""
+
+    topic = Topic.CLAIMS
+
+    learner: str  # its host and state folder, which a restart keeps
+    start: str  # differs for each start

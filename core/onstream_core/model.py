@@ -30,6 +30,15 @@ class Model:
     preprocessing: Preprocessing
     classes: tuple[str, ...]
 
+    def is_finite(self) -> bool:
+        """Whether its weights are, and its answers on black and white: huge weights overflow."""
+        probe = np.zeros((2, self.preprocessing.size, self.preprocessing.size, 3), np.uint8)
+        probe[1] = 255
+        weights = self.network.state_dict().values()
+        return all(w.isfinite().all() for w in weights) and bool(
+            np.isfinite(self.predict(probe)).all()
+        )
+
     @torch.no_grad()
     def predict(self, pixels: Pixels) -> NDArray[np.float32]:
         """[n, h, w, 3] → probabilities [n, classes]."""

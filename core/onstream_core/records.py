@@ -4,12 +4,14 @@ import hashlib
 import unicodedata
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
-from onstream_core.errors import SampleError
-from onstream_core.settings import Limits
+from onstream_core.errors import SampleError, TooLargeError
+from onstream_core.settings import MB, Limits
 
 Choice = TypeVar("Choice", bound=StrEnum)
+
+INVISIBLE = str.maketrans("", "", "\N{BYTE ORDER MARK}\N{ZERO WIDTH SPACE}\N{WORD JOINER}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +21,31 @@ class Record:
     value: bytes = b""
     key: bytes | None = None
     headers: dict[str, bytes] = field(default_factory=dict)
+
+    @property
+    def size(self) -> int:
+        headers = sum(len(name) + len(value) for name, value in self.headers.items())
+        return len(self.value) + len(self.key or b"") + headers
+
+
+class Entry(NamedTuple):
+    """A record in its place."""
+
+    record: Record
+    partition: int
+    offset: int
+    stamp: int | None = None  # tells it from what a later topic of the same name has at this offset
+
+
+class Fetch(NamedTuple):
+    entries: list[Entry]
+    offsets: dict[int, int]  # where to read next; a log may have offsets that hold no record
+
+    @classmethod
+    def of(cls, records: list[Record], offset: int) -> "Fetch":
+        """For a log of one partition, with a record at every offset."""
+        entries = [Entry(record, 0, n) for n, record in enumerate(records, offset)]
+        return cls(entries, {0: offset + len(records)})
 
 
 class Split(StrEnum):
@@ -33,6 +60,11 @@ class Marker(StrEnum):
 
     def record(self) -> Record:
         return Record(headers={"kind": self.encode()})
+
+    @classmethod
+    def of(cls, record: Record) -> "Marker | None":
+        kind = record.headers.get("kind", b"").strip().lower()
+        return next((marker for marker in cls if marker.encode() == kind), None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +87,7 @@ def parse(record: Record, limits: Limits) -> Sample | Marker:
         return _member(Marker, kind, "kind")
     if "label" not in record.headers:
         raise SampleError("the record has no label: add a `label` header")
+    check_upload_size(len(record.value), limits)
     label = clean_name(_text(record.headers["label"], "label"), "label", limits)
     key = _text(record.key, "id") if record.key else content_id(record.value)
     split = record.headers.get("split")
@@ -68,7 +101,7 @@ def content_id(image: bytes) -> str:
 
 def clean_name(text: str, what: str, limits: Limits) -> str:
     """A label or an id, in the one form that all spellings which look the same share."""
-    name = unicodedata.normalize("NFC", text).strip()
+    name = unicodedata.normalize("NFC", text.translate(INVISIBLE)).strip()
     if not name:
         raise SampleError(f"the {what} is empty: give it at least one character")
     if len(name) > limits.max_label_length:
@@ -81,6 +114,14 @@ def clean_name(text: str, what: str, limits: Limits) -> str:
     if any(unicodedata.category(char) in ("Cc", "Cs", "Zl", "Zp") for char in name):
         raise SampleError(f"the {what} holds a line break or a control character: remove it")
     return name
+
+
+def check_upload_size(size: int, limits: Limits) -> None:
+    if size > limits.max_upload_mb * MB:
+        raise TooLargeError(
+            f"the upload is over {limits.max_upload_mb:g} MB: "
+            "send a smaller image, or raise max_upload_mb"
+        )
 
 
 def check_class_count(count: int, limits: Limits) -> None:

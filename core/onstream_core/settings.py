@@ -1,6 +1,7 @@
 """Settings are declared once, as dataclass fields. Flags, variables and docs follow from them."""
 
 import math
+import re
 import typing
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, fields
@@ -13,13 +14,31 @@ import msgspec
 from onstream_core.errors import SettingError
 
 MB = 1_000_000
+BROKER = r"([\w.-]+|\[[\w:.]+\])(:\d{1,5})?"
+KAFKA_URL = rf"kafka://(?P<brokers>{BROKER}(, ?{BROKER})*)/?"
 
 
 def setting(
-    default: Any, doc: str, *, low: float | None = None, high: float = math.inf, flag: bool = False
+    default: Any,
+    doc: str,
+    *,
+    low: float | None = None,
+    high: float = math.inf,
+    flag: bool = False,
+    secret: bool = False,
 ) -> Any:
     """Declare a field. Bounds are inclusive, and `flag` gives it its own command-line option."""
-    return field(default=default, metadata={"doc": doc, "low": low, "high": high, "flag": flag})
+    metadata = {"doc": doc, "low": low, "high": high, "flag": flag, "secret": secret}
+    return field(default=default, repr=not secret, metadata=metadata)
+
+
+def hide_login(url: str) -> str:
+    return re.sub(r"(?<=://).*@", "***@", url)
+
+
+def spelling(name: str) -> str:
+    """How a user writes a setting. Kafka's form a table."""
+    return re.sub(r"^kafka_", "kafka.", name)
 
 
 @dataclass(frozen=True)
@@ -31,6 +50,7 @@ class Declaration:
     low: float | None
     high: float
     flag: bool
+    secret: bool
 
     @property
     def expects(self) -> str:
@@ -48,7 +68,8 @@ class Declaration:
 
     def check(self, given: object) -> Any:
         """Return `given` as the declared type. Text is parsed, as flags and variables need."""
-        refusal = SettingError(f"{self.name} must be {self.expects}, not {given!r}")
+        echo = "" if self.secret else f", not {given!r}"
+        refusal = SettingError(f"{spelling(self.name)} must be {self.expects}{echo}")
         try:
             value = msgspec.convert(self._parse(given), self.type, strict=False)
         except (ValueError, msgspec.ValidationError):
@@ -88,7 +109,10 @@ def refuse_unknown(names: Iterable[str], known: Collection[str], where: str) -> 
     for name in names:
         if name not in known:
             nearest = get_close_matches(name, known, n=1, cutoff=0)[0]
-            raise SettingError(f"unknown setting {name!r} in {where}: did you mean {nearest!r}?")
+            raise SettingError(
+                f"unknown setting {spelling(name)!r} in {where}: "
+                f"did you mean {spelling(nearest)!r}?"
+            )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,14 +133,40 @@ class Storage(Settings):
     """The state folder and the bus"""
 
     state: str = setting("onstream-state", "Folder for checkpoints and snapshots.", flag=True)
-    bus: str | None = setting(None, "Folder of the embedded log. Default: STATE/bus.", flag=True)
+    bus: str | None = setting(
+        None,
+        "kafka://HOST:PORT[,…], or a folder for the embedded log. Default: STATE/bus.",
+        flag=True,
+    )
+    snapshots: str | None = setting(
+        None, "A folder or an fsspec URL for the models. Default: STATE/snapshots.", flag=True
+    )
     topic_prefix: str = setting("onstream", "Topics are named PREFIX.samples and so on.")
     max_unread_mb: float = setting(
-        2000.0, "Writers are refused once this much of `samples` is unread.", low=0.001
+        2000.0, "The embedded log refuses writers once this much is unread.", low=0.001
     )
     retain_mb: float = setting(
-        100.0, "Old records kept in each topic once no reader needs them.", low=0
+        100.0, "Old records that the embedded log keeps in each topic.", low=0
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not re.fullmatch(r"[A-Za-z0-9._-]{1,200}", self.topic_prefix):
+            raise SettingError("topic_prefix may hold only letters, digits, '.', '_' and '-'")
+        if self.bus and "://" in self.bus and not re.fullmatch(KAFKA_URL, self.bus):
+            raise SettingError(
+                "--bus takes a folder or kafka://HOST:PORT[,HOST:PORT…], "
+                "and a login goes in kafka.username and kafka.password"
+            )
+
+    def topic(self, name: str) -> str:
+        return f"{self.topic_prefix}.{name}"
+
+    @property
+    def brokers(self) -> str | None:
+        """Kafka's addresses, or None for the embedded log."""
+        match = re.fullmatch(KAFKA_URL, self.bus or "")
+        return match["brokers"].replace(" ", "") if match else None
 
     @property
     def state_folder(self) -> Path:
@@ -127,5 +177,5 @@ class Storage(Settings):
         return Path(self.bus).expanduser() if self.bus else self.state_folder / "bus"
 
     @property
-    def snapshot_folder(self) -> Path:
-        return self.state_folder / "snapshots"
+    def snapshot_url(self) -> str:
+        return self.snapshots or str(self.state_folder / "snapshots")

@@ -1,12 +1,18 @@
-"""Immutable, self-describing models in a folder. The learner writes them and the API reads them."""
+"""Immutable, self-describing models in a folder or at any fsspec URL."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
+from pathlib import PurePosixPath
 
+import fsspec
 import torch
 
 from onstream_core import archive
+from onstream_core.errors import SettingError, StateError
 from onstream_core.model import Model, Preprocessing
 from onstream_core.networks import Classifier
+from onstream_core.settings import hide_login
 
 
 @dataclass(frozen=True)
@@ -16,7 +22,17 @@ class Snapshot:
     model: Model
 
 
-class SnapshotStore(archive.Series):
+class SnapshotStore:
+    """A reader learns of a snapshot only once it is whole, so the store needs no atomic rename."""
+
+    def __init__(self, url: str) -> None:
+        self._url, self._shown = url, hide_login(url)
+        self._files: fsspec.AbstractFileSystem | None = None
+        try:
+            fsspec.get_filesystem_class(fsspec.core.split_protocol(url)[0] or "file")
+        except (ImportError, ValueError) as error:
+            raise SettingError(f"cannot use --snapshots {self._shown}: {error}") from None
+
     def save(self, snapshot: Snapshot) -> None:
         model = snapshot.model
         weights = model.network.state_dict()
@@ -30,12 +46,48 @@ class SnapshotStore(archive.Series):
             "classes": model.classes,
             "weights": weights,
         }
-        archive.save(self.path(snapshot.version), "snapshot", tree)
+        data = archive.encode("snapshot", tree)
+        with self._reaching() as files:
+            files.makedirs(self._root, exist_ok=True)
+            files.pipe_file(self._path(snapshot.version), data)
 
     def load(self, version: int) -> Snapshot:
-        tree = archive.load(self.path(version), "snapshot")
+        with self._reaching() as files:
+            data = files.cat_file(self._path(version))
+        tree = archive.decode(data, "snapshot", f"snapshot {version} in {self._shown}")
         network = Classifier(tree["backbone"], len(tree["classes"]))
         network.load_state_dict(tree["weights"])
         network.to(memory_format=torch.channels_last)
         model = Model(network, Preprocessing(**tree["preprocessing"]), tuple(tree["classes"]))
         return Snapshot(version, tree["samples_seen"], model)
+
+    def versions(self) -> list[int]:
+        with self._reaching() as files:
+            paths = files.ls(self._root, detail=False) if files.exists(self._root) else []
+        return archive.numbers(map(PurePosixPath, paths))
+
+    def prune(self, keep: int) -> None:
+        for version in self.versions()[:-keep]:
+            with self._reaching() as files:
+                files.rm_file(self._path(version))
+
+    def _path(self, version: int) -> str:
+        return f"{self._root}/{archive.file_name(version)}"
+
+    @contextmanager
+    def _reaching(self) -> Iterator[fsspec.AbstractFileSystem]:
+        """After a failure the next use connects anew."""
+        try:
+            if self._files is None:
+                self._files, self._root = fsspec.url_to_fs(
+                    self._url, skip_instance_cache=True, use_listings_cache=False
+                )
+            yield self._files
+        except (
+            Exception
+        ) as error:  # Each file system raises its own types, which may quote the URL.
+            self._files = None
+            cause = getattr(error, "strerror", None) or type(error).__name__
+            raise StateError(
+                f"cannot use the snapshots in {self._shown} ({cause}): check --snapshots or --state"
+            ) from None

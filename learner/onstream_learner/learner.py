@@ -10,7 +10,6 @@ import numpy as np
 import torch
 
 from onstream_core import images
-from onstream_core.errors import SampleError
 from onstream_core.images import Pixels
 from onstream_core.model import Model
 from onstream_core.records import Marker, Record, Sample, Split, check_class_count, parse
@@ -22,7 +21,7 @@ from onstream_learner.settings import LearnerSettings
 from onstream_learner.state import State
 
 NEVER_HELD_OUT = 5  # the first samples of each class are too precious
-COUNTERS = ("samples_seen", "samples_rejected", "samples_repeated", "ended", "stream_sha256")
+COUNTERS = ("samples_seen", "samples_repeated", "stream_sha256")
 
 
 class Learner:
@@ -34,9 +33,7 @@ class Learner:
         self.class_numbers: dict[str, int] = {}  # of the classes trained on, by first appearance
         self.class_samples: list[int] = []
         self.samples_seen = 0
-        self.samples_rejected = 0
         self.samples_repeated = 0
-        self.ended = False  # whether the latest record was an end marker
         self.stream_sha256 = hashlib.sha256().hexdigest()
         self._labels: set[str] = set()  # held-out classes too
         self._ids = RecentIds(settings.id_window)
@@ -54,20 +51,17 @@ class Learner:
         return self.method.model(self.classes)
 
     def apply(self, record: Record) -> None:
-        """Take the log's next record. A bad one is counted, teaches nothing, and raises."""
-        self.ended = False
-        try:
-            match parse(record, self.limits):
-                case Sample() as sample:
-                    self._receive(sample)
-                case Marker.BOUNDARY:
-                    self._catch_up()
-                    self.method.boundary()
-                case Marker.END:
-                    self._end()
-        except SampleError:
-            self.samples_rejected += 1
-            raise
+        """Take the log's next record. A bad one raises `SampleError`, and changes nothing."""
+        match parse(record, self.limits):
+            case Sample() as sample:
+                self._receive(sample)
+            case Marker.BOUNDARY:
+                self._catch_up()
+                self.method.boundary()
+            case Marker.END:
+                self._catch_up()
+                if self.samples_seen:
+                    self.scoreboard.evaluate(self.model(), self.samples_seen, last=True)
 
     def take(self, pixels: Pixels, label: str, key: int, split: Split | None = None) -> None:
         """Learn a decoded sample, or hold it out. Without a `split`, its id's `key` decides."""
@@ -137,9 +131,3 @@ class Learner:
     def _catch_up(self) -> None:
         for _ in range(math.floor(self.samples_seen * self._update_rate) - self.updates):
             self.method.update()
-
-    def _end(self) -> None:
-        self._catch_up()
-        if self.samples_seen:
-            self.scoreboard.evaluate(self.model(), self.samples_seen, last=True)
-        self.ended = True

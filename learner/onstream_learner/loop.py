@@ -1,5 +1,6 @@
 """The one loop that feeds a log to a learner, for experiments and for the live service alike."""
 
+import logging
 import threading
 import time
 from collections.abc import Mapping
@@ -9,38 +10,38 @@ from typing import Any, Protocol
 
 import torch
 
-from onstream_core.errors import SampleError, StateError
-from onstream_core.records import Record
+from onstream_core.errors import BusDownError, BusError, SampleError, StateError
+from onstream_core.outages import Outage
+from onstream_core.records import Entry
 from onstream_core.settings import Limits
-from onstream_learner.checkpoints import Checkpoint, Checkpoints, Position
+from onstream_learner.checkpoints import Checkpoints
 from onstream_learner.learner import Learner
 from onstream_learner.presets import resolve
+from onstream_learner.reader import Log, Position, Reader
 from onstream_learner.settings import LoopSettings
 
-FETCH = 64
 POLL = 0.02  # seconds
+RETRY = 0.5
 # One core is left for the producer and the API, and a small batch cannot keep many busy.
 DEFAULT_THREADS = min(max(torch.get_num_threads() - 1, 1), 8)
 
-
-class Log(Protocol):
-    identity: str
-
-    def read(self, offset: int, limit: int) -> list[Record]: ...
+log = logging.getLogger(__name__)
 
 
 class Listener(Protocol):
+    def ready(self, loop: "Loop") -> bool:
+        """Whether learning may begin."""
+
     def tick(self, loop: "Loop", now: float) -> None:
         """Called after each record, and every so often while there are none."""
 
-    def reject(self, record: Record, offset: int, reason: str) -> None: ...
+    def reject(self, entry: Entry, reason: str) -> None: ...
 
 
 class Loop:
     """Resumes from `folder`, which the caller has claimed."""
 
     def __init__(self, log: Log, folder: Path, values: Mapping[str, Any]) -> None:
-        self.log = log
         self.folder = folder
         self.settings = LoopSettings.pick(values)
         torch.set_num_threads(self.settings.threads or DEFAULT_THREADS)
@@ -48,53 +49,83 @@ class Loop:
         self.position = Position(log.identity)
         self.checkpoints = Checkpoints(folder)
         if checkpoint := self.checkpoints.load():
-            self._check_fit(checkpoint)
+            self._check_fit(checkpoint.learner["settings"])
             self.learner.restore(checkpoint.learner, checkpoint.held_out)
             self.position = checkpoint.position
-        self._saved_at = time.monotonic()
+        self.reader = Reader(log, self.position, skip_gap=self.settings.skip_gap)
+        self.checkpoint_failures = 0
+        self._skipped = self.settings.skipped
+        self._tried_at, self._tried_records = time.monotonic(), self.position.records
 
     def run(self, listener: Listener, stop: threading.Event, *, until_end: bool) -> bool:
         """Learn until `stop`. With `until_end`, return True at an end that nothing follows."""
-        finished = False
-        while not (finished or stop.is_set()):
-            started = time.monotonic()
-            records = self.log.read(self.position.offset, FETCH)
-            for record in records:
-                self._apply(record, listener)
-                self._tick(listener)
-                if stop.is_set():
-                    break
-            if records:
-                self.position.seconds += time.monotonic() - started
-            else:
-                finished = until_end and self.learner.ended
-                self._tick(listener)
-                time.sleep(POLL)
+        outage = Outage("The learner is waiting.", "the learner has the bus again")
+        while not (stop.is_set() or (until_end and self.reader.ended)):
+            try:
+                if not (listener.ready(self) and self._learn_some(listener, stop)):
+                    time.sleep(POLL)
+                outage.end()
+            except BusDownError as error:  # The position stands at the record that met it.
+                outage.note(error)
+                self._save_if_due(time.monotonic())
+                time.sleep(RETRY)
+            except BusError:
+                self._save()
+                raise
         self._save()
-        return finished
+        return until_end and self.reader.ended
 
-    def _apply(self, record: Record, listener: Listener) -> None:
+    def _learn_some(self, listener: Listener, stop: threading.Event) -> bool:
+        """Returns whether there were any records."""
+        started = time.monotonic()
+        entries = self.reader.fetch(self._skipped)
+        for entry in entries:
+            self._apply(entry, listener)
+            self.reader.advance(entry)
+            now = time.monotonic()
+            self.position.seconds, started = self.position.seconds + now - started, now
+            self._tick(listener, now)
+            if stop.is_set():
+                break
+        if not entries:
+            self._tick(listener, time.monotonic())
+        return bool(entries)
+
+    def _apply(self, entry: Entry, listener: Listener) -> None:
         try:
-            self.learner.apply(record)
+            if (entry.partition, entry.offset) == self._skipped:
+                raise SampleError("passed over with --skip-record")
+            if not self.reader.is_copy(entry):
+                self.learner.apply(entry.record)
         except SampleError as error:
-            listener.reject(record, self.position.offset, str(error))
-        self.position.offset += 1
+            listener.reject(entry, str(error))
+            self.position.rejected += 1
+        except Exception as error:
+            error.add_note(f"If this recurs, try --skip-record {entry.partition}:{entry.offset}")
+            raise
 
-    def _tick(self, listener: Listener) -> None:
-        now = time.monotonic()
-        unsaved = self.position.offset - self.checkpoints.newest_offset
-        overdue = now - self._saved_at >= self.settings.checkpoint_seconds
-        if overdue or unsaved >= self.settings.checkpoint_every:
-            self._save()
+    def _tick(self, listener: Listener, now: float) -> None:
+        self._save_if_due(now)
         listener.tick(self, now)
 
-    def _save(self) -> None:
-        if self.position.offset > self.checkpoints.newest_offset:
-            self.checkpoints.save(self.learner, self.position)
-        self._saved_at = time.monotonic()
+    def _save_if_due(self, now: float) -> None:
+        settings = self.settings
+        if (
+            now - self._tried_at >= settings.checkpoint_seconds
+            or self.position.records - self._tried_records >= settings.checkpoint_every
+        ):
+            try:
+                self._save()
+            except StateError as error:  # The log still has all that the last checkpoint lacks.
+                self.checkpoint_failures += 1
+                log.warning("%s", error)
 
-    def _check_fit(self, checkpoint: Checkpoint) -> None:
-        saved = checkpoint.learner["settings"]
+    def _save(self) -> None:
+        self._tried_at, self._tried_records = time.monotonic(), self.position.records
+        if self.position.records > self.checkpoints.records_saved:
+            self.checkpoints.save(self.learner, self.position)
+
+    def _check_fit(self, saved: Mapping[str, Any]) -> None:
         changes = [
             f"{name}={saved[name]} (now {value})"
             for name, value in asdict(self.learner.settings).items()
@@ -104,9 +135,4 @@ class Loop:
             raise StateError(
                 f"{self.folder} was learned with {', '.join(changes)}: "
                 "give the same settings, or start anew with --fresh"
-            )
-        if checkpoint.position.log != self.log.identity:
-            raise StateError(
-                f"{self.folder} was learned from another stream or bus: "
-                "give the same one, or start anew with --fresh"
             )

@@ -22,6 +22,7 @@ def resolve(given: Mapping[str, Any]) -> LearnerSettings:
             f"short_memory ({settings.short_memory}) is a part of memory ({settings.memory}), "
             "and cannot be larger"
         )
+    settings.teacher_rates()  # checks mu and c2
     return settings
 
 

@@ -5,10 +5,14 @@ import time
 from collections.abc import Callable
 
 from onstream_core.bus import Bus
+from onstream_core.errors import StateError
+from onstream_core.images import RECORD_BYTES
 from onstream_core.messages import Announcement, Report, Topic
-from onstream_core.records import Record
+from onstream_core.outages import Outage
+from onstream_core.records import Entry, Record
 from onstream_core.snapshots import Snapshot, SnapshotStore
 from onstream_learner import results
+from onstream_learner.lease import Lease
 from onstream_learner.loop import Loop
 
 # In seconds:
@@ -17,57 +21,84 @@ HEARTBEAT_EVERY = 5.0
 IDLE_AFTER = 0.3
 
 WRITING_SHARE = 0.05  # of the learner's time; large weights go out less often
+HEADROOM = 50_000  # bytes for a reject's key and headers
 
 
 class Publisher:
-    def __init__(self, bus: Bus, store: SnapshotStore, on_report: Callable[[Report], None]) -> None:
-        self._bus = bus
-        self._store = store
-        self._on_report = on_report
-        announced = bus.latest(Announcement)
-        self._version = max([announced.version if announced else 0, *store.numbers()])
-        self._offset, self._moved_at = -1, -math.inf
-        self._reported, self._reported_at = -1, -math.inf
-        self._published, self._published_at = (0, 0), -math.inf
-        self._rest = 0.0
+    def __init__(
+        self, bus: Bus, store: SnapshotStore, lease: Lease, on_report: Callable[[Report], None]
+    ) -> None:
+        self._bus, self._store, self._lease, self._on_report = bus, store, lease, on_report
+        self._announced: Announcement | None = None
+        self._withheld = Outage("The last good model stays in service.", "publishing models again")
+        self._seen, self._moved_at = (-1, False), -math.inf
+        self._reported, self._reported_at = self._seen, -math.inf
+        self._published, self._next_model_at, self._published_at = (0, 0), -math.inf, -math.inf
+
+    def ready(self, loop: Loop) -> bool:
+        if not self._lease.held:
+            loop.reader.check()  # A learner that cannot go on should not displace anyone.
+        return self._lease.held or self._lease.acquire()
 
     def tick(self, loop: Loop, now: float) -> None:
-        if loop.position.offset != self._offset:
-            self._offset, self._moved_at = loop.position.offset, now
+        if (seen := (loop.position.records, loop.reader.caught_up)) != self._seen:
+            self._seen, self._moved_at = seen, now
         idle = now - self._moved_at >= IDLE_AFTER
-        wait = max(0 if idle else loop.settings.publish_seconds, self._rest)
-        published = now - self._published_at >= wait and self._publish_model(loop, now)
-        unreported = self._offset != self._reported
-        wait = (0 if idle else REPORT_EVERY) if unreported else HEARTBEAT_EVERY
+        due = idle or now - self._published_at >= loop.settings.publish_seconds
+        published = due and now >= self._next_model_at and self._publish_model(loop, now)
+        wait = HEARTBEAT_EVERY if seen == self._reported else 0 if idle else REPORT_EVERY
         if published or now - self._reported_at >= wait:
             self._report(loop, running=True)
-            self._reported, self._reported_at = self._offset, now
+            self._reported, self._reported_at = seen, now
+            # A topic that was made beforehand may not keep its last record.
+            if idle and self._announced and not self._bus.latest(Announcement):
+                self._bus.send(self._announced)
 
-    def reject(self, record: Record, offset: int, reason: str) -> None:
-        headers = record.headers | {"reason": reason.encode(), "offset": str(offset).encode()}
-        self._bus.publish(Topic.REJECTS, [Record(record.value, record.key, headers)])
+    def reject(self, entry: Entry, reason: str) -> None:
+        record, place = entry.record, f"{entry.partition}:{entry.offset}".encode()
+        if record.size > RECORD_BYTES + HEADROOM:  # It might not fit; its place still finds it.
+            record = Record()
+        headers = record.headers | {"reason": reason.encode(), "place": place}
+        self._bus.publish(Topic.REJECTS, [Record(record.value, record.key or place, headers)])
 
     def sign_off(self, loop: Loop) -> None:
-        self._publish_model(loop, time.monotonic())
-        self._report(loop, running=False)
+        if self._lease.held:
+            self._publish_model(loop, time.monotonic())
+            self._report(loop, running=False)
 
     def _publish_model(self, loop: Loop, now: float) -> bool:
-        """Returns whether there was anything new."""
+        """Returns whether a new model went out."""
         learner, started = loop.learner, time.monotonic()
         if (learned := (learner.samples_seen, learner.updates)) == self._published:
             return False
-        self._version += 1
-        self._store.save(Snapshot(self._version, learner.samples_seen, learner.model()))
-        self._bus.send(
-            Announcement(version=self._version, samples_seen=learner.samples_seen, time=time.time())
-        )
-        self._store.keep(self._store.numbers()[-loop.settings.keep_snapshots :])
+        try:
+            self._announce(loop)
+        except StateError as error:
+            self._withheld.note(error)
+            self._next_model_at = now + loop.settings.publish_seconds
+            return False
+        self._withheld.end()
         self._published, self._published_at = learned, now
-        self._rest = (time.monotonic() - started) / WRITING_SHARE
+        self._next_model_at = now + (time.monotonic() - started) / WRITING_SHARE
         return True
 
+    def _announce(self, loop: Loop) -> None:
+        model, samples_seen = loop.learner.model(), loop.learner.samples_seen
+        if not model.is_finite():
+            raise StateError("training has diverged: start anew with a lower learning_rate")
+        self._lease.confirm()
+        latest = self._announced or self._bus.latest(Announcement)
+        # A version in the store may have been announced, even if the bus never confirmed it.
+        version = max([latest.version if latest else 0, *self._store.versions()]) + 1
+        self._store.save(Snapshot(version, samples_seen, model))
+        announcement = Announcement(version=version, samples_seen=samples_seen, time=time.time())
+        self._bus.send(announcement)
+        self._announced = announcement
+        self._store.prune(loop.settings.keep_snapshots)
+
     def _report(self, loop: Loop, *, running: bool) -> None:
+        self._lease.confirm()
         report = results.report(loop, running=running)
         self._bus.send(report)
-        self._bus.commit(read=loop.position.offset, saved=loop.checkpoints.oldest_offset)
+        self._bus.commit(report.offsets, saved=loop.checkpoints.oldest_offsets(loop.position.log))
         self._on_report(report)

@@ -25,12 +25,15 @@ def report(loop: Loop, *, running: bool = True) -> Report:
     return Report(
         time=time.time(),
         running=running,
-        offset=loop.position.offset,
+        offsets=loop.position.offsets,
+        caught_up=loop.reader.caught_up,
         samples_seen=learner.samples_seen,
-        samples_rejected=learner.samples_rejected,
+        samples_rejected=loop.position.rejected,
         samples_repeated=learner.samples_repeated,
         held_out=len(learner.scoreboard.held_out),
         updates=learner.updates,
+        updates_dropped=int(learner.method.student.dropped),
+        checkpoint_failures=loop.checkpoint_failures,
         classes=tuple(
             ClassReport(
                 name=name,
@@ -55,8 +58,9 @@ def write_result(loop: Loop, stream_settings: Mapping[str, Any]) -> dict[str, An
     result = {
         "format": FORMAT,
         "samples_seen": learner.samples_seen,
-        "samples_rejected": learner.samples_rejected,
+        "samples_rejected": loop.position.rejected,
         "updates": learner.updates,
+        "updates_dropped": int(method.student.dropped),
         "classes": learner.classes,
         "a_auc": history.a_auc,
         "a_last": history.a_last,

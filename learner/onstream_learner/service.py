@@ -2,17 +2,19 @@
 
 import threading
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from onstream_core.bus import Bus, open_bus
+from onstream_core.errors import BusDownError
 from onstream_core.messages import Report, Topic
-from onstream_core.records import Record
+from onstream_core.records import Fetch
 from onstream_core.settings import Storage
 from onstream_core.snapshots import SnapshotStore
-from onstream_learner import folder
+from onstream_learner import folder, results
+from onstream_learner.lease import Lease
 from onstream_learner.loop import Loop
 from onstream_learner.publisher import Publisher
-from onstream_learner.results import write_result
 
 
 class Samples:
@@ -22,8 +24,11 @@ class Samples:
         self._bus = bus
         self.identity = bus.identity
 
-    def read(self, offset: int, limit: int) -> list[Record]:
-        return self._bus.read(Topic.SAMPLES, offset, limit)
+    def offsets(self) -> list[range]:
+        return self._bus.offsets(Topic.SAMPLES)
+
+    def read(self, offsets: Mapping[int, int], limit: int) -> Fetch:
+        return self._bus.read(Topic.SAMPLES, offsets, limit)
 
 
 def learn(
@@ -33,11 +38,18 @@ def learn(
     *,
     until_end: bool = False,
 ) -> dict[str, Any] | None:
-    """Learn until `stop`. With `until_end`, return the result if the stream's end is reached."""
+    """Learn until `stop`. With `until_end`, return the result if the stream's end is reached.
+
+    The first call of `on_report` comes once the settings and the saved state are accepted.
+    """
     storage = Storage.pick(values)
-    with open_bus(storage) as bus, folder.claim(storage.state_folder):
-        loop = Loop(Samples(bus), storage.state_folder, values)
-        publisher = Publisher(bus, SnapshotStore(storage.snapshot_folder), on_report)
+    state, store = storage.state_folder, SnapshotStore(storage.snapshot_url)
+    with open_bus(values) as bus, folder.claim(state):
+        loop = Loop(Samples(bus), state, values)
+        on_report(results.report(loop))
+        publisher = Publisher(bus, store, Lease(bus, state), on_report)
         finished = loop.run(publisher, stop, until_end=until_end)
-        publisher.sign_off(loop)
-        return write_result(loop, {}) if finished else None
+        result = results.write_result(loop, {}) if finished else None
+        with suppress(BusDownError):  # All is saved, and the next start publishes it.
+            publisher.sign_off(loop)
+        return result

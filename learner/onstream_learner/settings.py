@@ -1,11 +1,14 @@
 """The learner's settings and presets. Importing them does not import torch."""
 
 import math
+import re
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from onstream_core.errors import SettingError
 from onstream_core.settings import Settings, setting
+
+METHOD_CHOICES = ("short_memory", "short_share", "long_policy", "adjust_logits", "average_over")
 
 # The declared defaults are preset `cpu`.
 PRESETS: dict[str, dict[str, Any]] = {
@@ -66,7 +69,7 @@ class LearnerSettings(Settings):
     c2: float = setting(0.75, "c²: that age's variance, over μ².", low=0, high=1)
     confidence_window: int = setting(100, "Arrivals of each class that λ is taken from.", low=1)
     confidence_from: Literal["teacher", "student"] = setting("teacher", "Whose confidence sets λ.")
-    lambda_rule: Literal["paper", "code"] = setting("paper", "SDP's equation 12, or its code's.")
+    lambda_rule: Literal["paper", "code"] = setting("code", "SDP's equation 12, or its code's.")
     eta_rule: Literal["paper", "code"] = setting("paper", "SDP's equation 11, or its code's.")
     lambda_scales_rate: bool = setting(
         False, "Multiply the learning rate by λ, as SDP's code does."
@@ -103,8 +106,23 @@ class LoopSettings(Settings):
 
     checkpoint_every: int = setting(5000, "Samples between checkpoints.", low=1, flag=True)
     checkpoint_seconds: float = setting(300.0, "Longest that a change stays unsaved.", low=0.01)
+    skip_gap: bool = setting(
+        False, "If records have expired or the topic is new, go on from what it holds.", flag=True
+    )
+    skip_record: str | None = setting(
+        None, "Set aside the record at [PARTITION:]OFFSET, unread.", flag=True
+    )
     publish_seconds: float = setting(5.0, "Seconds between snapshots while learning.", low=0.01)
     keep_snapshots: int = setting(5, "Snapshots kept.", low=2)
     threads: int | None = setting(
         None, "The learner's CPU threads. Default: all cores but one, and 8 at most.", low=1
     )
+
+    @property
+    def skipped(self) -> tuple[int, int] | None:
+        """The partition and offset of `skip_record`."""
+        if self.skip_record is None:
+            return None
+        if not (match := re.fullmatch(r"(?:(\d+):)?(\d+)", self.skip_record)):
+            raise SettingError(f"skip_record must be like 120 or 0:120, not {self.skip_record!r}")
+        return int(match[1] or 0), int(match[2])

@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import logging
+import math
 import re
 from pathlib import Path
 from typing import Any
@@ -19,6 +21,8 @@ SPLIT_WORDS = {
     **dict.fromkeys(("val", "valid", "validation", "dev"), Split.VAL),
     **dict.fromkeys(("test", "testing"), Split.TEST),
 }
+
+log = logging.getLogger(__name__)
 
 
 def read(path: Path, label_column: str | None) -> Dataset:
@@ -51,20 +55,28 @@ def _find_files(path: Path) -> dict[Split, list[Path]]:
         parts = file.relative_to(path).parts
         hidden = any(part.startswith((".", "__")) for part in parts)
         if file.suffix.lower() == ".parquet" and file.is_file() and not hidden:
-            found.setdefault(_split_of(parts), []).append(file)
+            found.setdefault(_split_of(file.relative_to(path)), []).append(file)
     if not found:
         raise DataError(f"{path} holds no .parquet files: give --data a folder that does")
-    # Files that name no split are the training data, unless others claim to be.
-    train = found.get(Split.TRAIN, found.get(None, []))
+    train = found.get(Split.TRAIN) or found.pop(None, [])
+    for file in found.get(None, []):
+        log.warning("%s is left out, since its name has no `train` or `test` in it", file)
     if len(folders := sorted({str(file.parent) for file in train})) > 1:
         raise DataError(f"{path} holds several data sets: choose one, such as {folders[0]}")
     return {Split.TRAIN: train, Split.TEST: found.get(Split.TEST, [])}
 
 
-def _split_of(parts: tuple[str, ...]) -> Split | None:
-    """By a word of the file's name (train-00000.parquet), or by its folder's (train/0.parquet)."""
-    words = re.findall(r"[a-z]+", parts[-1].lower()) + [part.lower() for part in parts[-2:-1]]
-    return next((SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS), None)
+def _split_of(file: Path) -> Split | None:
+    """By its folder (train/0.parquet), or else by a word of its name (train-00000.parquet)."""
+    if split := SPLIT_WORDS.get(file.parent.name.lower()):
+        return split
+    words = re.findall(r"[a-z]+", file.stem.lower())
+    splits = {SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS}
+    if len(splits) > 1:
+        raise DataError(
+            f"{file} names more than one split: rename it, or put it in train/ or test/"
+        )
+    return splits.pop() if splits else None
 
 
 def _read_rows(file: Path, label_column: str | None) -> list[tuple[bytes, str]]:
@@ -81,6 +93,8 @@ def _read_rows(file: Path, label_column: str | None) -> list[tuple[bytes, str]]:
             f"set label_column to one of {', '.join(table.column_names)}"
         )
     names = _names(file, table[column].to_pylist(), features.get(column, {}).get("names"))
+    if unlabelled := names.count(None):
+        log.warning("%s has %d rows without a label, which are left out", file, unlabelled)
     rows = zip(_images(file, table), names, strict=True)
     # A row without an image still goes out, so that the learner counts it as rejected.
     return [(image or b"", name) for image, name in rows if name is not None]
@@ -97,18 +111,24 @@ def _label_column(file: Path, columns: list[str], features: dict[str, Any]) -> s
 
 
 def _names(file: Path, labels: list[Any], names: list[str] | None) -> list[str | None]:
-    """Each row's class name. The Hub marks a row without one by null or by −1."""
-    lookup: dict[object, str | None] = {None: None, -1: None, **dict(enumerate(names or []))}
-    for label in labels:
-        if isinstance(label, float) and label.is_integer():  # pandas, once a column has a null
+    """Each row's class name. Where the Hub names the classes, −1 marks a row without one."""
+    lookup: dict[int, str | None] = {-1: None, **dict(enumerate(names or []))}
+
+    def name(label: object) -> str | None:
+        # pandas makes whole numbers floats, once a column has a gap.
+        if label is None or (isinstance(label, float) and math.isnan(label)):
+            return None
+        if isinstance(label, float) and label.is_integer():
             label = int(label)
-        if not isinstance(label, str | int | None):
+        if not isinstance(label, str | int):
             raise DataError(f"{file} has the label {label!r:.40}: use text or whole numbers")
+        if not names or isinstance(label, str):
+            return str(label)
         if label not in lookup:
-            if names and isinstance(label, int):
-                raise DataError(f"{file} has the label {label}, but names {len(names)} classes")
-            lookup[label] = str(label)
-    return [lookup[label] for label in labels]
+            raise DataError(f"{file} has the label {label}, but names {len(names)} classes")
+        return lookup[label]
+
+    return [name(label) for label in labels]
 
 
 def _images(file: Path, table: pa.Table) -> list[bytes | None]:

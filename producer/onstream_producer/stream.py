@@ -35,11 +35,8 @@ class Stream:
     def __len__(self) -> int:
         return len(self._items) + 1
 
-    def read(self, offset: int, limit: int) -> list[Record]:
-        return [
-            self.sample(position).record() if position < len(self._items) else Marker.END.record()
-            for position in range(offset, min(offset + limit, len(self)))
-        ]
+    def record(self, position: int) -> Record:
+        return (self.sample(position) if position < len(self._items) else Marker.END).record()
 
     def sample(self, position: int) -> Sample:
         data, item = self._data, int(self._items[position])

@@ -1,14 +1,21 @@
 """Topics of records, read by offset."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from onstream_core.bus.base import Bus
 from onstream_core.bus.embedded import EmbeddedBus
-from onstream_core.errors import SettingError
+from onstream_core.bus.kafka_settings import KafkaSettings
 from onstream_core.settings import Storage
 
-__all__ = ["Bus", "open_bus"]
+__all__ = ["Bus", "KafkaSettings", "open_bus"]
 
 
-def open_bus(storage: Storage) -> Bus:
-    if storage.bus and "://" in storage.bus:
-        raise SettingError("this version has only the embedded bus: give --bus a folder")
-    return EmbeddedBus(storage)
+def open_bus(values: Mapping[str, Any]) -> Bus:
+    """Kafka is not contacted until the bus is first used."""
+    storage = Storage.pick(values)
+    if not storage.brokers:
+        return EmbeddedBus(storage)
+    from onstream_core.bus.kafka import KafkaBus
+
+    return KafkaBus(storage, KafkaSettings.pick(values))

@@ -1,34 +1,43 @@
 """What every bus offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Self, TypeVar
 
+import msgspec
+
 from onstream_core.messages import Message, Topic
-from onstream_core.records import Record
+from onstream_core.records import Fetch, Record
 
 M = TypeVar("M", bound=Message)
 
 
 class Bus(ABC):
-    """Safe to share between threads. Any method may raise `BusError`."""
+    """Safe to share between threads. Every call ends in bounded time.
 
-    identity: str  # differs for a log that was made anew, whose offsets mean other records
+    A call raises `BusDownError` if trying again later may help, and `BusError` if it will not.
+    Only `samples` can have more than one partition.
+    """
+
+    identity: str  # differs where the same offsets are known to mean other records
 
     @abstractmethod
     def publish(self, topic: Topic, records: Sequence[Record]) -> None:
-        """Append `records`, and return once they are durable."""
+        """Append `records`, and return once they are durable. A marker goes to each partition."""
 
     @abstractmethod
-    def read(self, topic: Topic, offset: int, limit: int) -> list[Record]:
-        """Up to `limit` records from `offset` on, without waiting for more."""
+    def read(self, topic: Topic, offsets: Mapping[int, int], limit: int) -> Fetch:
+        """Up to `limit` records from these partitions and offsets: none only if there are none.
+
+        Raises `OffsetError` for an offset that the topic does not hold.
+        """
 
     @abstractmethod
-    def offsets(self, topic: Topic) -> range:
-        """The offsets that can be read. Its `stop` is the next one to be written."""
+    def offsets(self, topic: Topic) -> list[range]:
+        """For each partition, the offsets that it holds. `stop` is the next to be written."""
 
     @abstractmethod
-    def commit(self, read: int, saved: int) -> None:
+    def commit(self, read: Sequence[int], saved: Sequence[int]) -> None:
         """The learner has read `samples` up to `read`, and will never go back before `saved`."""
 
     @abstractmethod
@@ -38,8 +47,13 @@ class Bus(ABC):
         self.publish(message.topic, [message.record()])
 
     def latest(self, kind: type[M]) -> M | None:
-        offsets = self.offsets(kind.topic)
-        return kind.parse(self.read(kind.topic, offsets[-1], 1)[0]) if offsets else None
+        """The topic's last record, unless there is none or it is no such message."""
+        (held,) = self.offsets(kind.topic)
+        entries = self.read(kind.topic, {0: held[-1]}, 1).entries if held else []
+        try:
+            return kind.parse(entries[0].record) if entries else None
+        except msgspec.DecodeError:
+            return None
 
     def __enter__(self) -> Self:
         return self

@@ -3,16 +3,16 @@
 import sqlite3
 import threading
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from filelock import FileLock
 from msgspec import msgpack
 
 from onstream_core.bus.base import Bus
-from onstream_core.errors import BusError, BusFullError
+from onstream_core.errors import BusDownError, BusError, BusFullError, OffsetError
 from onstream_core.messages import Topic
-from onstream_core.records import Record
+from onstream_core.records import Fetch, Record
 from onstream_core.settings import MB, Storage
 
 FORMAT = 1
@@ -66,7 +66,7 @@ class EmbeddedBus(Bus):
         self.identity = f"{log}/{storage.topic_prefix}"
 
     def publish(self, topic: Topic, records: Sequence[Record]) -> None:
-        name = self._name(topic)
+        name = self._storage.topic(topic)
         with self._transaction("IMMEDIATE") as db:
             db.execute("INSERT OR IGNORE INTO topics (name) VALUES (?)", (name,))
             stop, size, read = db.execute(
@@ -78,45 +78,42 @@ class EmbeddedBus(Bus):
             for offset, record in enumerate(records, stop):
                 headers = msgpack.encode(record.headers)
                 rows.append((name, offset, size, record.key, headers, record.value))
-                size += len(record.key or b"") + len(headers) + len(record.value)
+                size += record.size
             stop += len(rows)
             db.executemany("INSERT INTO records VALUES (?, ?, ?, ?, ?, ?)", rows)
             db.execute("UPDATE topics SET stop = ?, size = ? WHERE name = ?", (stop, size, name))
             if topic is not Topic.SAMPLES:
                 self._trim(name, before=stop - 1)
 
-    def read(self, topic: Topic, offset: int, limit: int) -> list[Record]:
-        name = self._name(topic)
+    def read(self, topic: Topic, offsets: Mapping[int, int], limit: int) -> Fetch:
+        name, offset = self._storage.topic(topic), offsets[0]
         with self._transaction() as db:
             held = self._offsets(name)
             if not held.start <= offset <= held.stop:
-                raise BusError(
-                    f"{name} holds offsets {held.start} to {held.stop}, and {offset} is needed: "
-                    "use the state that was reading this bus, or a new --bus"
-                )
+                raise OffsetError(f"{name} does not hold offset {offset}")
             rows = db.execute(
                 "SELECT value, key, headers FROM records WHERE topic = ? AND offset >= ? "
                 "ORDER BY offset LIMIT ?",
                 (name, offset, limit),
             )
-            return [Record(value, key, msgpack.decode(headers)) for value, key, headers in rows]
+            return Fetch.of(
+                [Record(value, key, msgpack.decode(headers)) for value, key, headers in rows],
+                offset,
+            )
 
-    def offsets(self, topic: Topic) -> range:
+    def offsets(self, topic: Topic) -> list[range]:
         with self._transaction():
-            return self._offsets(self._name(topic))
+            return [self._offsets(self._storage.topic(topic))]
 
-    def commit(self, read: int, saved: int) -> None:
-        name = self._name(Topic.SAMPLES)
+    def commit(self, read: Sequence[int], saved: Sequence[int]) -> None:
+        name = self._storage.topic(Topic.SAMPLES)
         with self._transaction("IMMEDIATE") as db:
-            db.execute("UPDATE topics SET read = ? WHERE name = ?", (read, name))
-            self._trim(name, before=saved)
+            db.execute("UPDATE topics SET read = ? WHERE name = ?", (sum(read), name))
+            self._trim(name, before=sum(saved))
 
     def close(self) -> None:
         with self._lock:
             self._db.close()
-
-    def _name(self, topic: Topic) -> str:
-        return f"{self._storage.topic_prefix}.{topic}"
 
     def _offsets(self, name: str) -> range:
         start, stop = self._db.execute(
@@ -155,4 +152,6 @@ class EmbeddedBus(Bus):
         try:
             yield
         except sqlite3.Error as error:
-            raise BusError(f"cannot use the embedded log {self._path}: {error}") from error
+            # A full disk or a long-held lock is operational, and may pass.
+            kind = BusDownError if isinstance(error, sqlite3.OperationalError) else BusError
+            raise kind(f"cannot use the embedded log {self._path}: {error}") from error

@@ -62,8 +62,7 @@ class Scoreboard:
         if last:
             history.a_last = float(right.mean())
         if compare:
-            self._compare(answers, samples_seen, len(model.classes))
-            point.klr, point.kgr = history.klr, history.kgr
+            point.klr, point.kgr = self._compare(answers, samples_seen, len(model.classes))
         if not is_new:
             history.curve[-1].accuracy = point.accuracy
         else:
@@ -107,7 +106,8 @@ class Scoreboard:
             answers[some] = numbers[model.predict(pixels).argmax(1)]
         return answers
 
-    def _compare(self, answers: Labels, samples_seen: int, classes_seen: int) -> None:
+    def _compare(self, answers: Labels, samples_seen: int, classes_seen: int) -> knowledge.Ratios:
+        """Updates the latest ratios, and returns those for the curve."""
         settings, history, truth = self._settings, self.history, self.held_out.labels
         earlier = self._earlier_answers[: len(truth)]
         shared = earlier != UNANSWERED
@@ -124,3 +124,4 @@ class Scoreboard:
             history.mean_klr.add(ratios.klr)
             history.mean_kgr.add(ratios.kgr)
         earlier[:] = answers
+        return ratios

@@ -51,7 +51,7 @@ class Confidence:
             self._arrivals[label] += 1
         cells = np.array([(*cell, sample) for cell, sample in newest.items()])
         rows, columns, samples = upload(cells, self._recent.device).unbind(1)
-        self._recent[rows, columns] = probabilities[samples, rows]
+        self._recent[rows, columns] = probabilities[samples, rows].nan_to_num()
 
     def means(self) -> Tensor:
         return self._recent.nanmean(1)

@@ -34,8 +34,8 @@ class Method(ABC):
         self.device = torch.device(settings.device)
         self.rng = np.random.default_rng(settings.seed)
         self.student = Student(settings, self.rng)
-        self.memory = Memory(settings.memory, settings.short_memory, settings.long_policy, self.rng)
         self.store = Store(settings.memory, settings.image_size, self.device)
+        self.memory = Memory(settings.memory, settings.short_memory, settings.long_policy, self.rng)
         self.augmentation = Augmentation(settings)
         self.preprocessing = Preprocessing(settings.image_size)
         self.flops = 0
@@ -88,8 +88,8 @@ class Method(ABC):
         offsets = np.full(self.student.rows, MASKED, np.float32)
         if self.settings.adjust_logits:
             shares = self.memory.expected_shares(count, share, classes)
-            present = np.flatnonzero(shares)
-            offsets[present] = np.log(shares[present])
+            # A class that has left memory is still served, so its logit must stay in the loss.
+            offsets[:classes] = np.log(np.where(shares, shares, 0.5 / len(self.memory)))
         else:
             offsets[:classes] = 0
         arrays = self.memory.labels[slots], noise, offsets

@@ -30,6 +30,12 @@ class Student:
         self.rate = torch.tensor(settings.learning_rate, device=settings.device)
         optimizer = {"adam": torch.optim.Adam, "sgd": torch.optim.SGD}[settings.optimizer]
         self.optimizer = optimizer(self.network.parameters(), lr=self.rate, fused=True)
+        self._one = torch.ones((), device=settings.device)
+        # The flag by which a gradient scaler tells a fused optimiser to skip its step.
+        self._bad = self.optimizer.found_inf = torch.zeros_like(self._one)
+        self._statistics = [b for b in self.network.buffers() if b.is_floating_point()]
+        self._sound_statistics = [statistic.clone() for statistic in self._statistics]
+        self.dropped = torch.zeros_like(self._one, dtype=torch.int64)
         self.classes = 0
         self.updates = 0
         self._list_weights()
@@ -58,10 +64,21 @@ class Student:
         self.classes += 1
 
     def descend(self, loss: Tensor) -> None:
-        """Take the optimiser's step, and move the served average after it."""
+        """Take the optimiser's step, and move the served average after it.
+
+        If the loss or a gradient is not finite, the step is dropped, without the host knowing.
+        """
         loss.backward()
+        gradients = [w.grad for w in self.optimizer.param_groups[0]["params"] if w.grad is not None]
+        self._bad.copy_(~loss.isfinite())
+        torch._amp_foreach_non_finite_check_and_unscale_(gradients, self._bad, self._one)
         self.optimizer.step()
         self.optimizer.zero_grad()
+        bad = self._bad.bool()
+        for statistic, sound in zip(self._statistics, self._sound_statistics, strict=True):
+            torch.where(bad, sound, statistic, out=sound)
+        torch._foreach_copy_(self._statistics, self._sound_statistics)
+        self.dropped += bad
         self.updates += 1
         if self.served is not self.network:
             span = min(self._settings.average_over, max(1, self.updates / AVERAGE_WARMUP))
@@ -71,6 +88,7 @@ class Student:
         return {
             "classes": self.classes,
             "updates": self.updates,
+            "dropped": self.dropped,
             "network": self.network.state_dict(),
             "served": None if self.served is self.network else self.served.state_dict(),
             "optimizer": {
@@ -84,6 +102,8 @@ class Student:
         self._grow(len(state["network"]["head.bias"]))
         self.classes, self.updates = state["classes"], state["updates"]
         self.network.load_state_dict(state["network"])
+        torch._foreach_copy_(self._sound_statistics, self._statistics)
+        self.dropped.copy_(state["dropped"])
         self.served.load_state_dict(state["served"] or state["network"])
         for name, moments in state["optimizer"].items():
             weight = self.network.get_parameter(name)

@@ -1,0 +1,113 @@
+"""Apache Kafka as a bus: blocking calls with a deadline, on a connection that is made anew after
+any failure. aiokafka runs on a thread of its own, so a long training step cannot stall it."""
+
+import asyncio
+import logging
+import threading
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import TypeVar
+
+from aiokafka import errors
+
+from onstream_core.bus.base import Bus
+from onstream_core.bus.kafka_connection import Connection
+from onstream_core.bus.kafka_settings import KafkaSettings
+from onstream_core.errors import BusDownError, BusError
+from onstream_core.messages import Topic
+from onstream_core.records import Fetch, Record
+from onstream_core.settings import Storage
+
+T = TypeVar("T")
+
+CLOSING = 2  # seconds; in an outage, aiokafka's clients never finish closing
+
+# Waiting will not mend these. Any other failure is taken for an outage.
+REFUSALS: dict[type[BaseException], str] = {
+    errors.TopicAuthorizationFailedError: "grant this user the topics that `onstream topics` lists",
+    errors.GroupAuthorizationFailedError: "grant this user the group, or set kafka.group",
+    errors.CommitFailedError: "another program consumes in this group, so set kafka.group",
+    errors.ClusterAuthorizationFailedError: "allow this user idempotent writes",
+    errors.MessageSizeTooLargeError: "raise the topic's max.message.bytes",
+}
+
+
+class KafkaBus(Bus):
+    def __init__(self, storage: Storage, settings: KafkaSettings) -> None:
+        # It logs each retry, many times a second. Failures are reported here, once.
+        logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
+        self.identity = f"kafka/{storage.topic_prefix}"
+        self._storage, self._settings, self._options = storage, settings, settings.connection()
+        self._connection: Connection | None = None
+        self._connecting = asyncio.Lock()
+        self._closing: set[asyncio.Task[None]] = set()
+        self._loop = asyncio.new_event_loop()
+        # Closing a broken connection fails its background tasks, and that is no news.
+        self._loop.set_exception_handler(lambda *_: None)
+        self._thread = threading.Thread(target=self._loop.run_forever, name="kafka", daemon=True)
+        self._thread.start()
+
+    def publish(self, topic: Topic, records: Sequence[Record]) -> None:
+        self._call(lambda connection: connection.publish(topic, records))
+
+    def read(self, topic: Topic, offsets: Mapping[int, int], limit: int) -> Fetch:
+        return self._call(lambda connection: connection.read(topic, offsets, limit))
+
+    def offsets(self, topic: Topic) -> list[range]:
+        return self._call(lambda connection: connection.offsets(topic))
+
+    def commit(self, read: Sequence[int], saved: Sequence[int]) -> None:
+        """For lag tools only: the learner resumes from its checkpoint, and Kafka trims itself."""
+        if read:
+            self._call(lambda connection: connection.commit(read))
+
+    def close(self) -> None:
+        if self._thread.is_alive():
+            asyncio.run_coroutine_threadsafe(self._shut_down(), self._loop).result()
+            self._loop.call_soon_threadsafe(self._loop.stop)
+            self._thread.join()
+            self._loop.close()
+
+    def _call(self, action: Callable[[Connection], Awaitable[T]]) -> T:
+        if not self._thread.is_alive():
+            raise BusDownError("the bus is closed")
+        return asyncio.run_coroutine_threadsafe(self._attempt(action), self._loop).result()
+
+    async def _attempt(self, action: Callable[[Connection], Awaitable[T]]) -> T:
+        connection = None
+        try:
+            async with asyncio.timeout(self._settings.kafka_timeout):
+                async with self._connecting:
+                    self._connection = connection = self._connection or Connection(
+                        self._storage, self._settings, self._options
+                    )
+                    await connection.open()
+                return await action(connection)
+        except (Exception, asyncio.CancelledError) as error:
+            # A connection that another call has just dropped can fail in any way at all.
+            dropped = connection is not self._connection
+            if not (dropped or isinstance(error, errors.KafkaError | OSError)):  # or TimeoutError
+                raise
+            # Left open, its producer would retry for ever what the caller was told had failed.
+            self._drop(connection)
+            name = type(error).__name__
+            if fix := REFUSALS.get(type(error)):
+                raise BusError(f"Kafka refused a request ({name}): {fix}") from error
+            raise BusDownError(
+                f"Kafka at {self._storage.brokers} is not answering ({name}): "
+                "check that it is up, and kafka.security_protocol"
+            ) from error
+
+    def _drop(self, connection: Connection | None) -> None:
+        if connection and connection is self._connection:
+            self._connection = None
+            task = asyncio.create_task(connection.close(CLOSING))
+            self._closing.add(task)
+            task.add_done_callback(self._closing.discard)
+
+    async def _shut_down(self) -> None:
+        self._drop(self._connection)
+        await asyncio.gather(*self._closing)
+        if left := asyncio.all_tasks() - {asyncio.current_task()}:
+            for task in left:
+                task.cancel()
+            await asyncio.wait(left, timeout=CLOSING)

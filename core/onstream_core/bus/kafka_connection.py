@@ -1,0 +1,232 @@
+"""The aiokafka clients of one connection to a cluster, and what the bus asks of them."""
+
+import asyncio
+import ssl
+import time
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRecord, TopicPartition, errors
+from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka.conn import collect_hosts, create_conn
+
+from onstream_core.bus.kafka_settings import MAX_MESSAGE, KafkaSettings
+from onstream_core.errors import BusError, OffsetError, UnreadableError
+from onstream_core.messages import Topic
+from onstream_core.records import Entry, Fetch, Marker, Record
+from onstream_core.settings import Storage
+
+FETCH_WAIT_MS = 100
+RECOUNT_EVERY = 5  # seconds between looks for new partitions
+BROKER_DEFAULT = -1
+
+
+class Connection:
+    """Each client is started when it is first needed."""
+
+    def __init__(self, storage: Storage, settings: KafkaSettings, options: dict[str, Any]) -> None:
+        self._storage, self._settings, self._options = storage, settings, options
+        self._shared = {"bootstrap_servers": storage.brokers, **options}
+        self._admin = AIOKafkaAdminClient(**self._shared)
+        self._producer: AIOKafkaProducer | None = None
+        self._consumers: dict[Topic | None, AIOKafkaConsumer] = {}  # None's only asks for offsets
+        self._positions: dict[TopicPartition, int] = {}
+        self._locks: defaultdict[object, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._sample_partitions, self._counted_at = 0, 0.0
+
+    async def open(self) -> None:
+        """Connect, and create the topics that are missing. After that it does nothing."""
+        if self._sample_partitions:
+            return
+        try:
+            await self._admin.start()
+        except errors.KafkaConnectionError:
+            await self._raise_if_refused()
+            raise
+        while await self._create_topics():
+            await asyncio.sleep(0.05)  # Brokers hear of a new topic a moment after it is made.
+        await self._count_partitions()
+
+    async def publish(self, topic: Topic, records: Sequence[Record]) -> None:
+        name, partitions = self._storage.topic(topic), await self._partitions(topic)
+        sends = []
+        async with self._locks["producer"]:
+            producer = self._producer or await self._start_producer()
+            if len(await producer.partitions_for(name)) < len(partitions):
+                await producer.client.force_metadata_update()
+            for record in records:
+                everywhere = Marker.of(record) or len(partitions) == 1
+                # Otherwise the key chooses, so that an id and its repeats stay in order.
+                for partition in [p.partition for p in partitions] if everywhere else [None]:
+                    headers = list(record.headers.items())
+                    send = producer.send(name, record.value, record.key, partition, headers=headers)
+                    sends.append(await send)
+        await asyncio.gather(*sends)
+
+    async def read(self, topic: Topic, offsets: Mapping[int, int], limit: int) -> Fetch:
+        name = self._storage.topic(topic)
+        wanted = [TopicPartition(name, number) for number in offsets]
+        async with self._locks[topic]:
+            consumer = await self._assigned(topic)
+            for partition in wanted:
+                # A seek throws away what was fetched ahead, so it is made only when needed.
+                if self._positions.pop(partition, None) != offsets[partition.partition]:
+                    consumer.seek(partition, offsets[partition.partition])
+            while True:
+                entries = await self._poll(consumer, wanted, limit)
+                reached = {partition: await consumer.position(partition) for partition in wanted}
+                # An outage looks like an idle stream, until the broker is asked where it ends.
+                ends = {} if entries else await self._ends(wanted)
+                if all(reached[partition] >= end for partition, end in ends.items()):
+                    self._positions |= reached
+                    return Fetch(entries, {p.partition: offset for p, offset in reached.items()})
+
+    async def offsets(self, topic: Topic) -> list[range]:
+        partitions = await self._partitions(topic)
+        starts = await (await self._probe()).beginning_offsets(partitions)
+        ends = await self._ends(partitions)
+        return [range(starts[partition], ends[partition]) for partition in partitions]
+
+    async def commit(self, offsets: Sequence[int]) -> None:
+        async with self._locks[Topic.SAMPLES]:
+            consumer = await self._assigned(Topic.SAMPLES)
+            await consumer.commit(dict(zip(sorted(consumer.assignment()), offsets, strict=False)))
+
+    async def close(self, seconds: float) -> None:
+        clients = [*self._consumers.values(), *([self._producer] if self._producer else [])]
+        stops = [asyncio.create_task(client.stop()) for client in clients]
+        _, stuck = await asyncio.wait(
+            [*stops, asyncio.create_task(self._admin.close())], timeout=seconds
+        )
+        for task in stuck:
+            task.cancel()
+        if stuck and self._producer:
+            # aiokafka has no public way to stop an idempotent producer that is retrying a batch.
+            self._producer._sender.sender_task.cancel()
+            await self._producer.client.close()
+
+    async def _raise_if_refused(self) -> None:
+        """aiokafka reports a refused login as it does an outage. A bare connection tells which."""
+        for host, port, _ in collect_hosts(self._storage.brokers):
+            try:
+                (await create_conn(host, port, **self._options)).close()
+            except (errors.SaslAuthenticationFailed, errors.UnsupportedSaslMechanismError):
+                raise BusError(
+                    f"Kafka at {host}:{port} refused the login: "
+                    "check kafka.username, kafka.password and kafka.sasl_mechanism"
+                ) from None
+            except ssl.SSLCertVerificationError as error:
+                raise BusError(
+                    f"Kafka at {host}:{port} has a certificate that is not trusted "
+                    f"({error.verify_message}): check kafka.ca_file and the host's name"
+                ) from None
+            except (errors.KafkaError, OSError):
+                continue
+
+    async def _create_topics(self) -> bool:
+        """Returns whether any was missing."""
+        present = set(await self._admin.list_topics())
+        missing = [
+            # aiokafka lets the default through only beside an assignment, which may be empty.
+            NewTopic(name, 1, BROKER_DEFAULT, {}, self._settings.topic_config(topic))
+            for topic in Topic
+            if (name := self._storage.topic(topic)) not in present
+        ]
+        outcomes = (await self._admin.create_topics(missing)).topic_errors if missing else []
+        for name, code, *_ in outcomes:
+            if (error := errors.for_code(code)) not in (
+                errors.NoError,
+                errors.TopicAlreadyExistsError,
+            ):
+                raise (
+                    error()
+                    if error.retriable
+                    else BusError(
+                        f"the topic {name} is missing and cannot be created ({error.__name__}): "
+                        "create those that `onstream topics` lists, and grant this user access"
+                    )
+                )
+        return bool(missing)
+
+    async def _count_partitions(self) -> None:
+        (topic,) = await self._admin.describe_topics([self._storage.topic(Topic.SAMPLES)])
+        if topic["error_code"]:
+            raise errors.for_code(topic["error_code"])()
+        self._sample_partitions, self._counted_at = len(topic["partitions"]), time.monotonic()
+
+    async def _partitions(self, topic: Topic) -> list[TopicPartition]:
+        if topic is Topic.SAMPLES and time.monotonic() - self._counted_at >= RECOUNT_EVERY:
+            await self._count_partitions()
+        count = self._sample_partitions if topic is Topic.SAMPLES else 1
+        return [TopicPartition(self._storage.topic(topic), number) for number in range(count)]
+
+    async def _ends(self, partitions: list[TopicPartition]) -> dict[TopicPartition, int]:
+        ends: dict[TopicPartition, int] = await (await self._probe()).end_offsets(partitions)
+        return ends
+
+    async def _poll(
+        self, consumer: AIOKafkaConsumer, partitions: list[TopicPartition], limit: int
+    ) -> list[Entry]:
+        starts = {partition: await consumer.position(partition) for partition in partitions}
+        try:
+            batches = await consumer.getmany(
+                *partitions, timeout_ms=FETCH_WAIT_MS, max_records=limit
+            )
+        except errors.OffsetOutOfRangeError:
+            raise OffsetError(f"{partitions[0].topic} does not hold the offset asked for") from None
+        except (errors.CorruptRecordException, UnicodeDecodeError) as error:
+            if limit > 1:  # The records before the bad one were lost with it. Take them singly.
+                for partition, offset in starts.items():
+                    consumer.seek(partition, offset)
+                return await self._poll(consumer, partitions, 1)
+            places = " or ".join(f"{p.partition}:{offset}" for p, offset in starts.items())
+            raise UnreadableError(
+                f"{partitions[0].topic} cannot be read at {places} ({type(error).__name__}): "
+                "pass over that record with --skip-record"
+            ) from error
+        return [_entry(message) for batch in batches.values() for message in batch]
+
+    async def _probe(self) -> AIOKafkaConsumer:
+        async with self._locks["probe"]:
+            return self._consumers.get(None) or await self._start_consumer(None)
+
+    async def _assigned(self, topic: Topic) -> AIOKafkaConsumer:
+        """Assigned, not subscribed: a group would evict a learner that is busy with a long step."""
+        consumer = self._consumers.get(topic) or await self._start_consumer(topic)
+        if consumer.assignment() != set(partitions := await self._partitions(topic)):
+            consumer.assign(partitions)
+            for partition in partitions:
+                self._positions.pop(partition, None)
+        return consumer
+
+    async def _start_consumer(self, topic: Topic | None) -> AIOKafkaConsumer:
+        group = self._settings.kafka_group or f"{self._storage.topic_prefix}.learner"
+        self._consumers[topic] = consumer = AIOKafkaConsumer(
+            group_id=group if topic is Topic.SAMPLES else None,
+            enable_auto_commit=False,
+            auto_offset_reset="none",  # The other choices jump over expired offsets in silence.
+            isolation_level="read_committed",
+            fetch_max_wait_ms=FETCH_WAIT_MS,
+            **self._shared,
+        )
+        await consumer.start()
+        return consumer
+
+    async def _start_producer(self) -> AIOKafkaProducer:
+        codec = self._settings.kafka_compression
+        self._producer = AIOKafkaProducer(
+            enable_idempotence=True,
+            compression_type=None if codec == "none" else codec,
+            max_batch_size=256 * 1024,
+            max_request_size=MAX_MESSAGE,
+            **self._shared,
+        )
+        await self._producer.start()
+        return self._producer
+
+
+def _entry(message: ConsumerRecord) -> Entry:
+    headers = {name: value or b"" for name, value in message.headers}
+    record = Record(message.value or b"", message.key, headers)
+    return Entry(record, message.partition, message.offset, message.timestamp)

@@ -1,0 +1,91 @@
+"""How to reach a Kafka cluster, and the topics wanted there. This does not import aiokafka."""
+
+import ssl
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from onstream_core.errors import SettingError
+from onstream_core.messages import Topic
+from onstream_core.settings import MB, Settings, setting
+
+DAY_MS = 86_400_000
+MAX_MESSAGE = 16 * MB  # a report on 10,000 classes with long names
+
+
+@dataclass(frozen=True, kw_only=True)
+class KafkaSettings(Settings):
+    """Kafka"""
+
+    kafka_security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = setting(
+        "PLAINTEXT", "As in any Kafka client."
+    )
+    kafka_sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = setting(
+        "PLAIN", "Used with a SASL protocol."
+    )
+    kafka_username: str | None = setting(None, "For SASL.")
+    kafka_password: str | None = setting(None, "For SASL.", secret=True)
+    kafka_ca_file: str | None = setting(None, "Authorities to trust (PEM). Default: the system's.")
+    kafka_cert_file: str | None = setting(None, "This client's certificate (PEM), for mutual TLS.")
+    kafka_key_file: str | None = setting(None, "Its key, unless the certificate's file holds it.")
+    kafka_key_password: str | None = setting(None, "That key's password.", secret=True)
+    kafka_compression: Literal["none", "gzip", "snappy", "lz4", "zstd"] = setting(
+        "none", "For writing. All are read."
+    )
+    kafka_group: str | None = setting(None, "Group that lag tools see. Default: PREFIX.learner.")
+    kafka_timeout: float = setting(10.0, "Seconds before a silent broker counts as down.", low=1)
+    kafka_retention_days: float = setting(
+        7.0, "Of `samples` and `rejects`, if onstream creates them.", low=0.001, high=1e6
+    )
+
+    def connection(self) -> dict[str, Any]:
+        """The arguments that every aiokafka client takes."""
+        protocol = self.kafka_security_protocol
+        given = [self.kafka_username, self.kafka_password]
+        if protocol.startswith("SASL") and not all(given):
+            raise SettingError(f"{protocol} needs both kafka.username and kafka.password")
+        if any(given) and not protocol.startswith("SASL"):
+            raise SettingError(
+                "a Kafka login needs kafka.security_protocol = SASL_SSL or SASL_PLAINTEXT"
+            )
+        if (self.kafka_ca_file or self.kafka_cert_file) and not protocol.endswith("SSL"):
+            raise SettingError("certificates need kafka.security_protocol = SSL or SASL_SSL")
+        return {
+            "client_id": "onstream",
+            "request_timeout_ms": int(self.kafka_timeout * 1000),
+            "security_protocol": protocol,
+            "ssl_context": self._tls() if protocol.endswith("SSL") else None,
+            "sasl_mechanism": self.kafka_sasl_mechanism,
+            "sasl_plain_username": self.kafka_username,
+            "sasl_plain_password": self.kafka_password,
+        }
+
+    def topic_config(self, topic: Topic) -> dict[str, str]:
+        if topic in (Topic.SAMPLES, Topic.REJECTS):
+            retention = int(self.kafka_retention_days * DAY_MS)
+            return {"cleanup.policy": "delete", "retention.ms": str(retention)}
+        # Only the last message matters, and compaction keeps it however old it gets.
+        return {
+            "cleanup.policy": "compact",
+            "segment.ms": str(DAY_MS // 24),
+            "max.message.bytes": str(MAX_MESSAGE),
+        }
+
+    def _tls(self) -> ssl.SSLContext:
+        ca, cert, key = (
+            Path(name).expanduser() if name else None
+            for name in (self.kafka_ca_file, self.kafka_cert_file, self.kafka_key_file)
+        )
+        try:
+            context = ssl.create_default_context(cafile=ca)
+        except OSError as error:
+            raise SettingError(f"cannot use kafka.ca_file {ca}: {error.strerror}") from None
+        try:
+            if cert:
+                context.load_cert_chain(cert, key, self.kafka_key_password or "")
+        except OSError as error:
+            raise SettingError(
+                f"cannot use kafka.cert_file {cert}: check it, kafka.key_file and "
+                f"kafka.key_password ({error.strerror})"
+            ) from None
+        return context

@@ -1,0 +1,143 @@
+"""Keeps a learner's place in its log, and refuses to lose records in silence."""
+
+import logging
+import math
+import time
+from collections.abc import Mapping
+from typing import Protocol
+
+from msgspec import Struct
+
+from onstream_core.errors import OffsetError, UnreadableError
+from onstream_core.records import Entry, Fetch, Marker, Record
+
+FETCH = 64
+CHECK_EVERY = 5  # seconds
+
+log = logging.getLogger(__name__)
+
+
+class Log(Protocol):
+    """The `samples` topic of a bus, or a data set's stream."""
+
+    identity: str
+
+    def offsets(self) -> list[range]: ...
+
+    def read(self, offsets: Mapping[int, int], limit: int) -> Fetch: ...
+
+
+class Cursor(Struct):
+    """The place in one partition."""
+
+    offset: int  # of the next record
+    last: tuple[int, int] | None = None  # the offset and stamp of the record read last
+    at_end: bool = False  # whether that was an end marker
+
+
+class Position(Struct):
+    log: str  # its identity
+    cursors: list[Cursor] = []
+    records: int = 0  # read so far
+    rejected: int = 0
+    seconds: float = 0.0  # of work so far
+
+    @property
+    def offsets(self) -> tuple[int, ...]:
+        return tuple(cursor.offset for cursor in self.cursors)
+
+
+class Reader:
+    def __init__(self, log: Log, position: Position, *, skip_gap: bool) -> None:
+        self._log, self._position, self._skip_gap = log, position, skip_gap
+        self._landmarks = [cursor.last for cursor in position.cursors]
+        self._checked_at = -math.inf
+        self.caught_up = False
+
+    @property
+    def ended(self) -> bool:
+        """Whether each partition's last record is an end marker, and all have been read."""
+        return self.caught_up and all(cursor.at_end for cursor in self._position.cursors)
+
+    def fetch(self, skipped: tuple[int, int] | None) -> list[Entry]:
+        """The next records. If the one at the `skipped` place is unreadable, a blank stands in."""
+        self.caught_up = False
+        if time.monotonic() - self._checked_at >= CHECK_EVERY:
+            self.check()
+        offsets = dict(enumerate(self._position.offsets))
+        try:
+            fetch = self._log.read(offsets, FETCH)
+        except OffsetError:
+            self.check()
+            return []
+        except UnreadableError:
+            if skipped and skipped in offsets.items():
+                return [Entry(Record(), *skipped)]
+            raise
+        if not fetch.entries:
+            self.caught_up = True
+            for partition, offset in fetch.offsets.items():
+                self._position.cursors[partition].offset = offset
+        return fetch.entries
+
+    def is_copy(self, entry: Entry) -> bool:
+        """A marker goes to every partition, and counts once: an end last, a boundary first."""
+        match Marker.of(entry.record):
+            case Marker.END:
+                cursors = enumerate(self._position.cursors)
+                return not all(cursor.at_end for n, cursor in cursors if n != entry.partition)
+            case Marker.BOUNDARY:
+                return entry.partition > 0
+        return False
+
+    def advance(self, entry: Entry) -> None:
+        last = None if entry.stamp is None else (entry.offset, entry.stamp)
+        at_end = Marker.of(entry.record) is Marker.END
+        self._position.cursors[entry.partition] = Cursor(entry.offset + 1, last, at_end)
+        self._position.records += 1
+
+    def check(self) -> None:
+        """Compare the position with what the log holds. Raises `OffsetError` at a gap."""
+        position, held = self._position, self._log.offsets()
+        cursors = position.cursors
+        if self._made_anew(held):
+            self._gap(
+                "the saved state was learned from another stream, or from a topic since made anew",
+                "give the same one, start anew with --fresh, or read this one too with --skip-gap",
+            )
+            position.log = self._log.identity
+            cursors.clear()
+        if len(held) > max(len(cursors), 1):
+            log.warning("samples has %d partitions, so runs will not repeat exactly", len(held))
+        for partition, offsets in enumerate(held):
+            if partition == len(cursors):
+                cursors.append(Cursor(offsets.start))
+                if offsets.start:
+                    log.warning("starting at offset %d; older samples have expired", offsets.start)
+            if (lost := offsets.start - cursors[partition].offset) > 0:
+                self._gap(
+                    f"{lost:,} records of partition {partition} expired before they were learned",
+                    "raise the topic's retention, and go on without them with --skip-gap",
+                )
+                cursors[partition] = Cursor(offsets.start)
+        self._landmarks = [cursor.last for cursor in cursors]
+        self._checked_at = time.monotonic()
+
+    def _made_anew(self, held: list[range]) -> bool:
+        """A new topic may already be longer than the old, so a known record is looked up too."""
+        offsets = self._position.offsets
+        if self._position.log != self._log.identity or len(held) < len(offsets):
+            return True
+        if any(offset > now.stop for offset, now in zip(offsets, held, strict=False)):
+            return True
+        for partition, landmark in enumerate(self._landmarks):
+            if landmark and landmark[0] in held[partition]:
+                entries = self._log.read({partition: landmark[0]}, 1).entries
+                if [(entry.offset, entry.stamp) for entry in entries] != [landmark]:
+                    return True
+        return False
+
+    def _gap(self, cause: str, fix: str) -> None:
+        if not self._skip_gap:
+            raise OffsetError(f"{cause}: {fix}")
+        log.warning("%s; going on, as --skip-gap asks", cause)

@@ -1,0 +1,16 @@
+"""What --fresh does."""
+
+from pathlib import Path
+
+from onstream import terminal
+from onstream.config import Values
+from onstream_learner import folder
+
+
+def start_anew(values: Values, state: Path, *also: str) -> None:
+    """Set aside what was learned, and the entries named in `also`."""
+    from onstream_learner.presets import resolve
+
+    resolve(values)  # A mistake in the settings should leave the old state where it is.
+    if aside := folder.set_aside(state, (*folder.LEARNED, *also)):
+        terminal.say(f"The old state is now in {aside}")

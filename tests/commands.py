@@ -1,0 +1,81 @@
+"""Running the real commands, as separate processes."""
+
+import re
+import signal
+import sys
+import time
+from contextlib import suppress
+
+import httpx2
+import psutil
+
+TIMEOUT = 120
+
+
+def options(values):
+    return [f"--set={name}={value}" for name, value in values.items()]
+
+
+def status(client):
+    return client.get("/status").json()
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + TIMEOUT
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.05)
+    return value
+
+
+class Command(psutil.Popen):
+    def __init__(self, folder, name, *args):
+        self._log, self._family = folder / f"{name}.log", []
+        with self._log.open("w") as log:
+            super().__init__(
+                [sys.executable, "-m", "onstream", *map(str, args)],
+                cwd=folder,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+
+    @property
+    def output(self):
+        return self._log.read_text()
+
+    def printed(self, pattern):
+        wait_for(lambda: self.poll() is not None or re.search(pattern, self.output))
+        match = re.search(pattern, self.output)
+        assert match, self.output
+        return match[0]
+
+    def client(self):
+        url = self.printed(r"http://[\d.:]+\d")
+        self._family = self.children()
+        return httpx2.Client(base_url=url, timeout=TIMEOUT, trust_env=False)
+
+    def ctrl_c(self):
+        for process in [self, *self.children()]:
+            process.send_signal(signal.SIGINT)
+
+    def finish(self):
+        """The exit status, once none of its processes is left."""
+        status = self.wait(TIMEOUT)
+        wait_for(lambda: not any(map(alive, self._family)))
+        assert "Traceback" not in self.output
+        return status
+
+    def end(self):
+        with suppress(psutil.NoSuchProcess):
+            self._family += self.children()
+        for process in [self, *self._family]:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        self.wait()
+
+
+def alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False

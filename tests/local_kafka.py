@@ -1,0 +1,128 @@
+"""The tests' broker, which speaks every security protocol, and an independent admin for it."""
+
+import asyncio
+import socket
+import subprocess
+from contextlib import ExitStack
+
+import trustme
+from aiokafka import TopicPartition
+from aiokafka.admin import AIOKafkaAdminClient, NewTopic, RecordsToDelete
+from aiokafka.errors import KafkaError
+from cryptography.hazmat.primitives.serialization import (
+    Encoding,
+    NoEncryption,
+    PrivateFormat,
+    load_pem_private_key,
+)
+
+import broker
+from commands import wait_for
+
+PASSWORD = "correct-horse"
+PROTOCOLS = ("CONTROLLER", "PLAINTEXT", "SASL_PLAINTEXT", "SSL", "SASL_SSL")
+SCRAMS = ("SCRAM-SHA-256", "SCRAM-SHA-512")
+MODULES = "org.apache.kafka.common.security"
+
+
+def free_ports(count):
+    with ExitStack() as stack:
+        sockets = [
+            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
+        ]
+        return [listener.getsockname()[1] for listener in sockets]
+
+
+class LocalKafka:
+    """The user `alice` may do anything, and `bob` only what he is granted."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.ports = dict(zip(PROTOCOLS, free_ports(len(PROTOCOLS)), strict=True))
+        authority = trustme.CA()
+        authority.cert_pem.write_to_path(folder / "ca.pem")
+        for name, identity in ("broker", "127.0.0.1"), ("client", "client.test"):
+            leaf = authority.issue_cert(identity, common_name="alice")
+            key = load_pem_private_key(leaf.private_key_pem.bytes(), None)
+            pkcs8 = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())  # for Java
+            (folder / f"{name}.pem").write_bytes(pkcs8 + leaf.cert_chain_pems[0].bytes())
+        settings = {
+            "ssl.keystore.type": "PEM",
+            "ssl.keystore.location": folder / "broker.pem",
+            "ssl.truststore.type": "PEM",
+            "ssl.truststore.location": folder / "ca.pem",
+            "listener.name.ssl.ssl.client.auth": "required",
+            "ssl.principal.mapping.rules": "RULE:.*CN=([a-z]*).*/$1/",
+            "sasl.enabled.mechanisms": ",".join(["PLAIN", *SCRAMS]),
+            "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+            "super.users": "User:ANONYMOUS;User:alice",
+            "broker.session.timeout.ms": 4000,
+            "broker.heartbeat.interval.ms": 500,
+        }
+        for listener in "sasl_plaintext", "sasl_ssl":
+            settings[f"listener.name.{listener}.plain.sasl.jaas.config"] = (
+                f'{MODULES}.plain.PlainLoginModule required user_alice="{PASSWORD}" '
+                f'user_bob="{PASSWORD}";'
+            )
+            for scram in SCRAMS:
+                name = f"listener.name.{listener}.{scram.lower()}.sasl.jaas.config"
+                settings[name] = f"{MODULES}.scram.ScramLoginModule required;"
+        users = [f"--add-scram={scram}=[name=alice,password={PASSWORD}]" for scram in SCRAMS]
+        self._command = broker.prepare(folder, self.ports, settings, users)
+        self.process = None
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+
+    def address(self, protocol="PLAINTEXT"):
+        return f"127.0.0.1:{self.ports[protocol]}"
+
+    def url(self, protocol="PLAINTEXT"):
+        return f"kafka://{self.address(protocol)}"
+
+    def start(self):
+        if self.process is None:
+            with (self.folder / "log").open("a") as log:
+                self.process = subprocess.Popen(self._command, stdout=log, stderr=log)
+            wait_for(self._answers)
+
+    def kill(self):
+        if self.process:
+            self.process.kill()
+            self.process.wait()
+            self.process = None
+
+    def admin(self, action):
+        async def act():
+            client = AIOKafkaAdminClient(bootstrap_servers=self.address())
+            try:
+                await client.start()
+                return await action(client)
+            finally:
+                await client.close()
+
+        return asyncio.run(act())
+
+    def create(self, name, partitions=1, **config):
+        topic = NewTopic(name, partitions, 1, topic_configs=config)
+        self.admin(lambda admin: admin.create_topics([topic]))
+        wait_for(lambda: name in self.admin(lambda admin: admin.list_topics()))
+
+    def delete(self, name):
+        self.admin(lambda admin: admin.delete_topics([name]))
+
+    def expire(self, name, before):
+        """What retention would do, at once."""
+        cut = {TopicPartition(name, 0): RecordsToDelete(before)}
+        self.admin(lambda admin: admin.delete_records(cut))
+
+    def _answers(self):
+        assert self.process.poll() is None, (self.folder / "log").read_text()
+        try:
+            return self.admin(lambda admin: admin.describe_cluster())["brokers"]
+        except (KafkaError, OSError):
+            return False

@@ -1,0 +1,106 @@
+"""When snapshots and reports go out, and where snapshots can be kept."""
+
+import logging
+import threading
+
+import numpy as np
+import pytest
+from pyftpdlib.authorizers import DummyAuthorizer
+from pyftpdlib.handlers import FTPHandler
+from pyftpdlib.ioloop import IOLoop
+from pyftpdlib.servers import FTPServer
+
+import support
+from commands import options, status, wait_for
+from onstream_core.errors import SettingError
+from onstream_core.messages import Announcement, Report, Topic
+from onstream_core.snapshots import SnapshotStore
+from onstream_learner import publisher, service
+from onstream_learner.lease import Lease
+from onstream_learner.loop import Loop
+from onstream_learner.publisher import Publisher
+
+
+def test_publishing_follows_the_clock(bus, storage, monkeypatch):
+    monkeypatch.setattr(publisher, "WRITING_SHARE", 1e9)
+    store, state = SnapshotStore(storage.snapshot_url), storage.state_folder
+    loop = Loop(service.Samples(bus), state, support.TINY | {"keep_snapshots": 2})
+    clock = Publisher(bus, store, Lease(bus, state), lambda report: None)
+    assert clock.ready(loop)
+
+    def at(now, record=None):
+        if record:
+            loop.learner.apply(record)
+            loop.position.records += 1
+        clock.tick(loop, now)
+        return store.versions(), bus.latest(Report).samples_seen
+
+    stream = iter(support.records(9))
+    assert at(0) == ([], 0)
+    assert at(1, next(stream)) == ([1], 1)
+    assert at(1.1, next(stream)) == ([1], 1)
+    assert at(3, next(stream)) == ([1], 3)
+    assert at(6, next(stream)) == ([1, 2], 4)
+    assert at(6.1, next(stream)) == ([1, 2], 4)
+    assert at(6.5) == ([2, 3], 5)  # idle
+    reports = len(support.read_all(bus, Topic.REPORTS))
+    assert at(8) == at(12) == ([2, 3], 5)
+    assert len(support.read_all(bus, Topic.REPORTS)) == reports + 1  # a heartbeat
+    image = support.pixels("red")[None]
+    np.testing.assert_allclose(
+        store.load(3).model.predict(image), loop.learner.model().predict(image), rtol=1e-5
+    )
+
+
+@pytest.fixture
+def ftp(tmp_path):
+    """The URL of a folder on a real file server."""
+    logging.getLogger("pyftpdlib").setLevel(logging.WARNING)
+    (tmp_path / "remote").mkdir()
+    users, stop = DummyAuthorizer(), threading.Event()
+    users.add_user("me", "hunter2", str(tmp_path / "remote"), perm="elrdmw")
+    handler = type("Handler", (FTPHandler,), {"authorizer": users, "auth_failed_timeout": 0})
+    server = FTPServer(("127.0.0.1", 0), handler, IOLoop())
+
+    def serve():
+        while not stop.is_set():
+            server.ioloop.loop(0.01, blocking=False)
+        server.close_all()
+
+    thread = threading.Thread(target=serve)
+    thread.start()
+    yield f"ftp://me:hunter2@127.0.0.1:{server.address[1]}/models"
+    stop.set()
+    thread.join()
+
+
+@pytest.mark.kafka
+@pytest.mark.processes
+def test_the_api_needs_no_disk_in_common_with_the_learner(learn, start, place, ftp, tmp_path):
+    serve = start("serve", "--port=0", "--snapshots", ftp, *options(place | {"state": "unused"}))
+    learn(support.stream(), snapshots=ftp)
+    client = serve.client()
+    wait_for(lambda: status(client)["lag"] == 0 and not status(client)["learner_alive"])
+    answer = client.post("/predict", content=support.png("blue", 999)).json()
+    assert (answer["label"], answer["samples_seen"]) == ("blue", 50)
+    assert not (tmp_path / "unused").exists()
+
+
+def test_a_store_that_fails_holds_up_no_learning_and_shows_no_secret(
+    learn, bus, ftp, tmp_path, caplog
+):
+    assert (
+        learn(support.stream(), snapshots=ftp.replace("hunter2", "hunter3"))["samples_seen"] == 50
+    )
+    assert bus.latest(Announcement) is None
+    assert caplog.text.count("cannot use the snapshots in ftp://***@127.0.0.1") == 1
+    for _ in range(3):
+        learn(snapshots=ftp, keep_snapshots=2)
+    assert SnapshotStore(ftp).load(bus.latest(Announcement).version).samples_seen == 50
+    assert len(list((tmp_path / "remote" / "models").iterdir())) == 2
+    assert "hunter" not in caplog.text + (tmp_path / "state" / "result.json").read_text()
+
+
+def test_an_unknown_kind_of_store_is_refused_at_once():
+    with pytest.raises(SettingError, match="nowhere"):
+        SnapshotStore("nowhere://x")
