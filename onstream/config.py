@@ -17,7 +17,7 @@ from onstream_core.settings import (
     Settings,
     Storage,
     declarations,
-    hide_login,
+    hide_secrets,
     refuse_unknown,
     spelling,
 )
@@ -92,7 +92,7 @@ def as_toml(groups: Iterable[type[Settings]], values: Values) -> str:
 def _toml_line(name: str, value: object) -> str:
     if value is None:
         return f"# {spelling(name)} is not set"
-    if DECLARED[name].secret or hide_login(str(value)) != str(value):
+    if DECLARED[name].secret or hide_secrets(str(value)) != str(value):
         return f"# {spelling(name)} is set, and is not shown"
     return f"{spelling(name)} = {json.dumps(value, ensure_ascii=False)}"
 

@@ -56,6 +56,13 @@ class Supervisor(ExitStack):
             check()
         return True
 
+    def wait_until(self, condition: Callable[[], object]) -> bool:
+        """False if told to stop first."""
+        while not condition():
+            if not self.running():
+                return False
+        return True
+
 
 def up(values: Values, *, fresh: bool) -> None:
     storage, settings = Storage.pick(values), StreamSettings.pick(values)
@@ -66,19 +73,21 @@ def up(values: Values, *, fresh: bool) -> None:
         with Supervisor() as supervisor:
             terminal.say("Starting the learner and the API…", "dim")
             learner = supervisor.start_process("learner", partial(_learn, values))
-            # Nothing is published or served until the learner has accepted its settings and state.
-            while not learner.report:
-                if not supervisor.running():
-                    return
+            if not supervisor.wait_until(lambda: learner.report):
+                return
+            # The API starts even while the bus is away, to say so.
             supervisor.start_process("API", partial(_serve, values, listener))
             _introduce(address.url(listener), stream, storage.state_folder)
+            # Nothing is published unless it is this learner that will learn it.
+            if not supervisor.wait_until(lambda: learner.report and learner.report.running):
+                return
             producer = (
                 supervisor.start_thread(partial(_produce, values, stream)) if stream else None
             )
             with terminal.Bar(stream.train_samples if stream else None) as bar:
-                while supervisor.running():
-                    bar.show_report(learner.report)
-                    if producer and _learned_all(producer, learner.report):
+                while supervisor.running() and (report := learner.report):
+                    bar.show_report(report)
+                    if producer and _learned_all(producer, report):
                         terminal.say("The stream has ended. Still serving; Ctrl-C stops.")
                         producer = None
             terminal.say("Saving and stopping…", "dim")

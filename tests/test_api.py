@@ -6,6 +6,7 @@ from fastapi.testclient import TestClient
 from prometheus_client.parser import text_string_to_metric_families
 
 import support
+from onstream_api import follower
 from onstream_api.app import create_app
 from onstream_api.follower import Follower
 from onstream_api.settings import ServerSettings
@@ -29,7 +30,7 @@ def model():
 class Api(TestClient):
     def __init__(self, bus, storage, **values):
         self.bus = bus
-        self.store = SnapshotStore(storage.snapshot_url)
+        self.store = SnapshotStore(storage)
         self.follower = Follower(bus, self.store, learner_timeout=30)
         super().__init__(
             create_app(self.follower, ServerSettings.pick(values), Limits.pick(values))
@@ -39,10 +40,8 @@ class Api(TestClient):
         self.bus.send(message)
         self.follower.refresh()
 
-    def announce(self, version, model=None):
-        if model:
-            self.store.save(Snapshot(version, 90, model))
-        self.hear(Announcement(version=version, samples_seen=90, time=0))
+    def announce(self, version, model):
+        self.hear(self.store.save(Snapshot(version, 90, model)))
 
     def metrics(self):
         families = text_string_to_metric_families(self.get("/metrics").text)
@@ -183,9 +182,12 @@ def test_a_full_bus_refuses_teaching(place, storage):
     assert (reply.status_code, reply.headers["retry-after"]) == (503, "1")
 
 
-def test_the_model_in_hand_serves_through_a_lost_snapshot_or_bus(api, bus, model, caplog):
+def test_the_model_in_hand_serves_through_a_lost_snapshot_or_bus(
+    api, bus, model, caplog, monkeypatch
+):
     api.announce(1, model)
-    api.announce(2)
+    monkeypatch.setattr(follower, "PAUSE_FACTOR", 0)
+    api.hear(Announcement(version=2, sha256="", samples_seen=90, time=0))
     api.hear(report(samples_seen=7))
     assert caplog.text.count("No such file") == 1
     assert api.get("/status").json()["samples_seen"] == 7
@@ -224,3 +226,11 @@ def test_the_routes_are_documented(api):
     routes = {"/predict", "/learn", "/status", "/classes", "/metrics", "/healthz", "/readyz"}
     assert set(paths) == routes
     assert "multipart/form-data" in paths["/predict"]["post"]["requestBody"]["content"]
+
+
+def test_another_learner_s_snapshot_of_the_same_version_is_not_served(api, model, caplog):
+    announced = api.store.save(Snapshot(1, 90, model))
+    api.store.save(Snapshot(1, 1, support.learner(support.records(1)).model()))
+    api.hear(announced)
+    assert api.get("/readyz").status_code == 503
+    assert "not the one announced" in caplog.text

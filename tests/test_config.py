@@ -5,7 +5,7 @@ import pytest
 from onstream import config
 from onstream_core.bus import KafkaSettings
 from onstream_core.errors import SettingError
-from onstream_core.settings import spelling
+from onstream_core.settings import hide_secrets, spelling
 from onstream_learner.presets import resolve
 from onstream_learner.settings import LearnerSettings
 
@@ -115,7 +115,9 @@ def test_a_file_that_would_undo_another_method_is_pointed_out(tmp_path, caplog):
 
 def test_kafka_s_settings_form_a_table_and_secrets_are_never_shown(tmp_path):
     file = tmp_path / "config.toml"
-    file.write_text("snapshots = 'ftp://me:hunter2@host/x'\n[kafka]\nusername = 'a'\ngroup = 'a'")
+    file.write_text(
+        "snapshots = 'ftp://me:hunter2@host/x?key=hunter2'\n[kafka]\nusername = 'a'\ngroup = 'a'"
+    )
     values = gather({}, ["kafka.group=b"], {"ONSTREAM_KAFKA_PASSWORD": "hunter2"}, file)
     kafka = KafkaSettings.pick(values)
     assert (kafka.kafka_username, kafka.kafka_group, kafka.kafka_password) == ("a", "b", "hunter2")
@@ -125,3 +127,8 @@ def test_kafka_s_settings_form_a_table_and_secrets_are_never_shown(tmp_path):
     file.write_text("kafka.password = 12345")
     with pytest.raises(SettingError, match=r"^kafka.password must be text \(in"):
         gather(file=file)
+
+
+def test_a_url_is_shown_without_its_login_or_query():
+    assert hide_secrets("ftp://me:a@b@host/x?sig=c") == "ftp://***@host/x?***"
+    assert hide_secrets("what?/me@home") == "what?/me@home"

@@ -8,7 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import support
-from commands import wait_for
+from commands import options, wait_for
+from onstream_core.bus import open_bus
 from onstream_core.errors import BusError, OffsetError
 from onstream_core.messages import Announcement, Claim, Report, Topic
 from onstream_core.records import Record, Sample
@@ -44,15 +45,17 @@ def test_a_record_that_crashes_the_learner_is_named_and_can_be_skipped(learn, bu
     stream, apply = [*support.records(5), END], Learner.apply
 
     def crash(self, record):
-        if record == stream[3]:
+        if record in (stream[3], stream[4]):
             raise RuntimeError("a bug")
         apply(self, record)
 
     monkeypatch.setattr(Learner, "apply", crash)
     with pytest.raises(RuntimeError, match="--skip-record 0:3"):
         learn(stream)
-    result = learn(skip_record="3")
-    assert (result["samples_seen"], result["samples_rejected"]) == (4, 1)
+    with pytest.raises(RuntimeError, match="--skip-record 0:4"):
+        learn(skip_record="3")
+    result = learn(skip_record="0:4")
+    assert (result["samples_seen"], result["samples_rejected"]) == (3, 2)
     assert support.read_all(bus, Topic.REJECTS)[0].value == stream[3].value
 
 
@@ -89,6 +92,19 @@ def test_a_second_learner_gives_way_to_a_live_one(learn, bus, tmp_path, monkeypa
     assert learn([END], state=str(tmp_path / "second"))["samples_seen"] == 8
 
 
+@pytest.mark.processes
+def test_an_up_that_gives_way_publishes_nothing(start, bus, place, colours):
+    bus.send(Claim(learner="elsewhere", start="1"))
+    bus.send(Report(running=True, time=time.time() + 600))
+    up = start("up", "--port=0", "--data", colours, *options(support.TINY | place))
+    up.printed("waiting to see whether the learner elsewhere is alive")
+    up.client().get("/healthz").raise_for_status()
+    bus.send(Report(running=True, time=time.time()))
+    assert up.finish() == 2
+    assert "another learner (elsewhere)" in up.output.splitlines()[-1]
+    assert support.read_all(bus) == []
+
+
 @support.both_buses
 def test_a_learner_that_was_replaced_saves_and_never_publishes_again(learn, bus, storage):
     published = []
@@ -116,12 +132,19 @@ def test_a_learner_that_died_elsewhere_is_replaced_once_it_is_silent(
 
 def test_weights_that_have_diverged_are_never_served(learn, bus, storage, caplog, monkeypatch):
     monkeypatch.setattr(publisher, "WRITING_SHARE", 1e9)
-    result = learn(support.stream(), learning_rate=1e30, optimizer="sgd", publish_seconds=0.01)
+    result = learn(
+        support.stream(),
+        learning_rate=1e30,
+        optimizer="sgd",
+        publish_seconds=0.01,
+        keep_snapshots=99,
+    )
     assert result["updates_dropped"] == bus.latest(Report).updates_dropped > 0
     assert caplog.text.count("training has diverged") == 1
     assert bus.latest(Announcement).samples_seen < 12
-    store = SnapshotStore(storage.snapshot_url)
-    assert all(store.load(version).model.is_finite() for version in store.versions())
+    store = SnapshotStore(storage)
+    announced = map(Announcement.parse, support.read_all(bus, Topic.MODELS))
+    assert all(store.load(announcement).model.is_finite() for announcement in announced)
 
 
 @support.both_buses
@@ -156,3 +179,12 @@ def test_disk_use_stays_flat_far_past_every_cap(learn, tmp_path):
         # SQLite caps its write-ahead file by itself, at 4 MB.
         sizes.append(sum(path.stat().st_size for path in files if "-wal" not in path.name))
     assert sizes[-1] - sizes[2] < 10_000  # A lap publishes over 35,000 bytes.
+
+
+def test_a_skipped_gap_stays_skipped(learn, tmp_path):
+    learn([*support.records(3), END])
+    stop, new_bus = threading.Event(), str(tmp_path / "new")
+    learn((), stop, lambda report: report.running and stop.set(), bus=new_bus, skip_gap=True)
+    with open_bus({"bus": new_bus}) as bus:
+        bus.publish(Topic.SAMPLES, [*support.records(2, start=3), END])
+    assert learn(bus=new_bus)["samples_seen"] == 5

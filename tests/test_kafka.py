@@ -123,6 +123,12 @@ def test_topics_are_created_with_retention_or_used_as_found(kafka, bus, storage)
     assert config_of(kafka, storage.topic(Topic.MODELS))["cleanup.policy"] == "compact"
 
 
+def test_a_compacted_samples_topic_is_not_taken_for_an_outage(kafka, bus, storage):
+    kafka.create(storage.topic(Topic.SAMPLES), **{"cleanup.policy": "compact"})
+    with pytest.raises(BusError, match=r"refused.*not compacted"):
+        bus.publish(Topic.SAMPLES, [END])
+
+
 def test_a_user_who_may_not_create_topics_works_once_they_are_made(kafka, learn, place, storage):
     topics, groups, prefixed, allow, read, write = 2, 3, 4, 3, 3, 4  # Kafka's codes
     for resource, operation in (topics, read), (topics, write), (groups, read):
@@ -199,6 +205,8 @@ def test_a_topic_made_anew_under_a_running_learner_is_noticed(
 
     with pytest.raises(OffsetError, match="made anew"):
         learn(support.records(3), on_report=swap)
+    with pytest.raises(OffsetError, match="made anew"):
+        learn()
 
 
 def test_a_record_that_the_client_cannot_parse_can_be_skipped(kafka, learn, bus, storage):

@@ -210,6 +210,8 @@ def test_a_stopped_producer_goes_on_where_it_was(colours, bus, monkeypatch):
     for _ in range(2):
         assert publishing.publish(stream, bus, threading.Event())
     assert support.read_all(bus) == records(stream)
+    assert publishing.publish(open_stream(colours, resend=True), bus, threading.Event())
+    assert support.read_all(bus) == records(stream) * 2
 
 
 def test_the_producer_waits_for_room_on_a_full_bus(colours, place, monkeypatch, caplog):

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -12,9 +13,10 @@ from pyftpdlib.servers import FTPServer
 
 import support
 from commands import options, status, wait_for
-from onstream_core.errors import SettingError
+from onstream_core.errors import SettingError, StateError
 from onstream_core.messages import Announcement, Report, Topic
-from onstream_core.snapshots import SnapshotStore
+from onstream_core.settings import Storage
+from onstream_core.snapshots import Snapshot, SnapshotStore
 from onstream_learner import publisher, service
 from onstream_learner.lease import Lease
 from onstream_learner.loop import Loop
@@ -23,7 +25,7 @@ from onstream_learner.publisher import Publisher
 
 def test_publishing_follows_the_clock(bus, storage, monkeypatch):
     monkeypatch.setattr(publisher, "WRITING_SHARE", 1e9)
-    store, state = SnapshotStore(storage.snapshot_url), storage.state_folder
+    store, state = SnapshotStore(storage), storage.state_folder
     loop = Loop(service.Samples(bus), state, support.TINY | {"keep_snapshots": 2})
     clock = Publisher(bus, store, Lease(bus, state), lambda report: None)
     assert clock.ready(loop)
@@ -48,7 +50,9 @@ def test_publishing_follows_the_clock(bus, storage, monkeypatch):
     assert len(support.read_all(bus, Topic.REPORTS)) == reports + 1  # a heartbeat
     image = support.pixels("red")[None]
     np.testing.assert_allclose(
-        store.load(3).model.predict(image), loop.learner.model().predict(image), rtol=1e-5
+        store.load(bus.latest(Announcement)).model.predict(image),
+        loop.learner.model().predict(image),
+        rtol=1e-5,
     )
 
 
@@ -96,11 +100,41 @@ def test_a_store_that_fails_holds_up_no_learning_and_shows_no_secret(
     assert caplog.text.count("cannot use the snapshots in ftp://***@127.0.0.1") == 1
     for _ in range(3):
         learn(snapshots=ftp, keep_snapshots=2)
-    assert SnapshotStore(ftp).load(bus.latest(Announcement).version).samples_seen == 50
-    assert len(list((tmp_path / "remote" / "models").iterdir())) == 2
+    assert SnapshotStore(Storage(snapshots=ftp)).load(bus.latest(Announcement)).samples_seen == 50
+    assert len(list((tmp_path / "remote" / "models" / "onstream").iterdir())) == 2
     assert "hunter" not in caplog.text + (tmp_path / "state" / "result.json").read_text()
 
 
 def test_an_unknown_kind_of_store_is_refused_at_once():
     with pytest.raises(SettingError, match="nowhere"):
-        SnapshotStore("nowhere://x")
+        SnapshotStore(Storage(snapshots="nowhere://x"))
+
+
+def test_learners_with_other_prefixes_can_share_a_store(tmp_path):
+    url, model = f"simplecache::file://{tmp_path}", support.learner(support.records(1)).model()
+    first, second = (SnapshotStore(Storage(snapshots=url, topic_prefix=name)) for name in "ab")
+    announced = first.save(Snapshot(1, 1, model))
+    for version in 1, 2, 3:
+        second.save(Snapshot(version, 2, model))
+    second.prune(keep=2)
+    assert (first.load(announced).samples_seen, second.versions()) == (1, [2, 3])
+
+
+def test_a_store_that_is_slow_to_fail_is_seldom_tried(learn, monkeypatch):
+    attempts = []
+
+    def time_out(*_):
+        attempts.append(time.sleep(0.3))
+        raise StateError("timed out")
+
+    monkeypatch.setattr(SnapshotStore, "save", time_out)
+    assert learn(support.stream(), publish_seconds=0.01)["samples_seen"] == 50
+    assert len(attempts) < 10
+
+
+def test_a_replay_does_not_displace_the_better_model_in_service(learn, bus, tmp_path):
+    learn(support.stream())
+    before = len(support.read_all(bus, Topic.MODELS))
+    learn(state=str(tmp_path / "blank"), publish_seconds=0.01)
+    since = support.read_all(bus, Topic.MODELS)[before:]
+    assert [Announcement.parse(record).samples_seen for record in since] == [50]

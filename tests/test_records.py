@@ -20,7 +20,7 @@ class_reports = st.builds(
 )
 messages = (
     st.builds(Report, time=numbers, klr=scores, classes=st.lists(class_reports).map(tuple))
-    | st.builds(Announcement, version=counts, samples_seen=counts, time=numbers)
+    | st.builds(Announcement, version=counts, sha256=st.text(), samples_seen=counts, time=numbers)
     | st.builds(Progress, stream=st.text(), sent=counts)
 )
 

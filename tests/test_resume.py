@@ -12,6 +12,7 @@ import pytest
 
 import support
 from commands import options, wait_for
+from onstream_core import archive
 from onstream_core.errors import OffsetError, StateError
 from onstream_core.messages import Announcement, Report, Topic
 from onstream_core.snapshots import SnapshotStore
@@ -51,7 +52,7 @@ def test_a_learner_killed_at_random_moments_ends_as_one_left_alone(
     values = support.OFTEN | {"checkpoint_every": 7, "publish_seconds": 0.01, "threads": 1}
     stream = [*support.records(200 * (kills + 1)), END]
     alone = learn(stream, **values | {"state": str(tmp_path / "alone"), "checkpoint_every": 9999})
-    args, versions = ("learn", "--until-end", *options(values | place)), []
+    args = "learn", "--until-end", *options(values | place)
     for kill in range(kills):
         learner, moment = start(*args), 200 * kill + rng.randrange(200)
         begun = time.time()
@@ -61,11 +62,11 @@ def test_a_learner_killed_at_random_moments_ends_as_one_left_alone(
         learner.kill()
         assert learner.finish() == -9
         assert not (storage.state_folder / "result.json").exists()
-        versions.append(bus.latest(Announcement).version)
     assert start(*args).finish() == 0
     result = json.loads((storage.state_folder / "result.json").read_text())
     for key in "weights_sha256", "samples_seen", "a_auc", "curve", "stream_sha256":
         assert result[key] == alone[key]
+    versions = [Announcement.parse(r).version for r in support.read_all(bus, Topic.MODELS)]
     assert versions == sorted(set(versions))
 
 
@@ -98,7 +99,7 @@ def test_a_slow_stream_is_saved_by_the_clock(learn, storage):
 def test_a_class_that_comes_after_a_restart_joins_the_old_ones(learn, storage, bus):
     learn([*(support.record(c, n) for n in range(20) for c in ("red", "green")), END])
     result = learn([*(support.record("blue", n) for n in range(60)), END])
-    model = SnapshotStore(storage.snapshot_url).load(bus.latest(Announcement).version).model
+    model = SnapshotStore(storage).load(bus.latest(Announcement)).model
     assert result["classes"] == model.classes == ("red", "green", "blue")
     unseen = np.stack([support.pixels(colour, 999) for colour in model.classes])
     assert model.predict(unseen).argmax(1).tolist() == [0, 1, 2]
@@ -108,11 +109,22 @@ def test_an_end_that_something_follows_is_not_the_end(learn):
     assert learn([*support.records(3), END, *support.records(3, start=3), END])["samples_seen"] == 6
 
 
-def test_two_checkpoints_are_kept_and_share_unchanged_held_out_samples(learn, storage, bus):
+def test_two_checkpoints_are_kept_and_unchanged_held_out_samples_are_not_rewritten(
+    learn, storage, bus, monkeypatch
+):
+    kinds, save = [], archive.save
+    monkeypatch.setattr(archive, "save", lambda *args: (kinds.append(args[1]), save(*args)))
     learn(STREAM, retain_mb=0)
     assert saved(storage) == [60, 63]
-    assert len(list((storage.state_folder / "checkpoints" / "held-out").iterdir())) == 1
+    assert (kinds.count("checkpoint"), kinds.count("held-out set")) == (4, 2)
     assert bus.offsets(Topic.SAMPLES) == [range(60, 63)]
+
+
+@pytest.mark.parametrize("which", [0, 1])
+def test_a_damaged_copy_of_the_held_out_samples_loses_nothing(learn, storage, which):
+    first = learn(STREAM)
+    sorted((storage.state_folder / "checkpoints" / "held-out").iterdir())[which].write_bytes(b"")
+    assert timeless(learn()) == timeless(first)
 
 
 @pytest.mark.parametrize("damage", [lambda d: d[:-9], lambda d: d[:-1] + bytes([d[-1] ^ 1])])

@@ -15,6 +15,7 @@ from onstream_core.records import Sample
 from onstream_core.snapshots import Snapshot, SnapshotStore
 
 PATIENCE = 3  # seconds for which a question to the bus may go unanswered
+PAUSE_FACTOR = 4
 
 
 class Follower:
@@ -28,7 +29,7 @@ class Follower:
         self._loaded: Announcement | None = None
         self._bus_outage = Outage("The API goes on answering.", "the API has the bus again")
         self._store_outage = Outage("The API goes on answering.", "loading models again")
-        self._asked_at = math.inf
+        self._asked_at, self._retry_at = math.inf, -math.inf
         self._ends: list[int] = []
         self._taught = self._taught_before_ends = 0
         self._counting = threading.Lock()
@@ -72,9 +73,13 @@ class Follower:
         self.report = report or self.report
 
     def _load(self, announced: Announcement) -> None:
+        if (started := time.monotonic()) < self._retry_at:
+            return
         try:
-            self.snapshot, self._loaded = self._store.load(announced.version), announced
+            self.snapshot, self._loaded = self._store.load(announced), announced
         except StateError as error:
             self._store_outage.note(error)
+            # A store that is slow to fail must not keep the reports from being read.
+            self._retry_at = started + PAUSE_FACTOR * (time.monotonic() - started)
         else:
             self._store_outage.end()

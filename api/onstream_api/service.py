@@ -28,7 +28,7 @@ def serve(values: Mapping[str, Any], stop: threading.Event, listener: socket.soc
     torch.set_num_threads(1)  # Requests run side by side, and the learner needs the other cores.
     settings, storage = ServerSettings.pick(values), Storage.pick(values)
     with open_bus(values) as bus:
-        follower = Follower(bus, SnapshotStore(storage.snapshot_url), settings.learner_timeout)
+        follower = Follower(bus, SnapshotStore(storage), settings.learner_timeout)
         with suppress(BusDownError):  # A late broker is waited for, but a refusal ends it here.
             bus.offsets(Topic.SAMPLES)
         follower.refresh()

@@ -64,6 +64,7 @@ class Announcement(Message, frozen=True, kw_only=True):
     topic = Topic.MODELS
 
     version: int
+    sha256: str  # of the file, since another store may have another model of this version
     samples_seen: int
     time: float
 

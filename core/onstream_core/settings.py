@@ -32,8 +32,9 @@ def setting(
     return field(default=default, repr=not secret, metadata=metadata)
 
 
-def hide_login(url: str) -> str:
-    return re.sub(r"(?<=://).*@", "***@", url)
+def hide_secrets(text: str) -> str:
+    """A URL without its login and its query."""
+    return re.sub(r"(?<=://).*(?=@)|(?<=\?).+", "***", text) if "://" in text else text
 
 
 def spelling(name: str) -> str:
@@ -153,7 +154,7 @@ class Storage(Settings):
         super().__post_init__()
         if not re.fullmatch(r"[A-Za-z0-9._-]{1,200}", self.topic_prefix):
             raise SettingError("topic_prefix may hold only letters, digits, '.', '_' and '-'")
-        if self.bus and "://" in self.bus and not re.fullmatch(KAFKA_URL, self.bus):
+        if re.search(r"://|:\d+(,|$)", self.bus or "") and not self.brokers:
             raise SettingError(
                 "--bus takes a folder or kafka://HOST:PORT[,HOST:PORT…], "
                 "and a login goes in kafka.username and kafka.password"
@@ -175,7 +176,3 @@ class Storage(Settings):
     @property
     def bus_folder(self) -> Path:
         return Path(self.bus).expanduser() if self.bus else self.state_folder / "bus"
-
-    @property
-    def snapshot_url(self) -> str:
-        return self.snapshots or str(self.state_folder / "snapshots")

@@ -1,5 +1,8 @@
 """Immutable, self-describing models in a folder or at any fsspec URL."""
 
+import hashlib
+import re
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -10,9 +13,10 @@ import torch
 
 from onstream_core import archive
 from onstream_core.errors import SettingError, StateError
+from onstream_core.messages import Announcement
 from onstream_core.model import Model, Preprocessing
 from onstream_core.networks import Classifier
-from onstream_core.settings import hide_login
+from onstream_core.settings import Storage, hide_secrets
 
 
 @dataclass(frozen=True)
@@ -25,15 +29,18 @@ class Snapshot:
 class SnapshotStore:
     """A reader learns of a snapshot only once it is whole, so the store needs no atomic rename."""
 
-    def __init__(self, url: str) -> None:
-        self._url, self._shown = url, hide_login(url)
+    def __init__(self, storage: Storage) -> None:
+        self._url = storage.snapshots or str(storage.state_folder / "snapshots")
+        self._subfolder = storage.topic_prefix  # so that several learners can share a URL
+        self._shown = hide_secrets(self._url)
         self._files: fsspec.AbstractFileSystem | None = None
         try:
-            fsspec.get_filesystem_class(fsspec.core.split_protocol(url)[0] or "file")
+            for protocol in re.findall(r"(\w+)://", self._url):
+                fsspec.get_filesystem_class(protocol)
         except (ImportError, ValueError) as error:
             raise SettingError(f"cannot use --snapshots {self._shown}: {error}") from None
 
-    def save(self, snapshot: Snapshot) -> None:
+    def save(self, snapshot: Snapshot) -> Announcement:
         model = snapshot.model
         weights = model.network.state_dict()
         for name in "head.weight", "head.bias":
@@ -50,11 +57,21 @@ class SnapshotStore:
         with self._reaching() as files:
             files.makedirs(self._root, exist_ok=True)
             files.pipe_file(self._path(snapshot.version), data)
+        return Announcement(
+            version=snapshot.version,
+            sha256=hashlib.sha256(data).hexdigest(),
+            samples_seen=snapshot.samples_seen,
+            time=time.time(),
+        )
 
-    def load(self, version: int) -> Snapshot:
+    def load(self, announced: Announcement) -> Snapshot:
+        version = announced.version
         with self._reaching() as files:
             data = files.cat_file(self._path(version))
-        tree = archive.decode(data, "snapshot", f"snapshot {version} in {self._shown}")
+        name = f"snapshot {version} in {self._shown}"
+        if hashlib.sha256(data).hexdigest() != announced.sha256:
+            raise StateError(f"{name} is not the one announced: check --snapshots or --state")
+        tree = archive.decode(data, "snapshot", name)
         network = Classifier(tree["backbone"], len(tree["classes"]))
         network.load_state_dict(tree["weights"])
         network.to(memory_format=torch.channels_last)
@@ -79,9 +96,10 @@ class SnapshotStore:
         """After a failure the next use connects anew."""
         try:
             if self._files is None:
-                self._files, self._root = fsspec.url_to_fs(
+                self._files, root = fsspec.url_to_fs(
                     self._url, skip_instance_cache=True, use_listings_cache=False
                 )
+                self._root = f"{root}/{self._subfolder}"
             yield self._files
         except (
             Exception

@@ -33,8 +33,8 @@ class Kept(NamedTuple):
 class Checkpoints:
     """The newest checkpoint and the one before it, numbered by the records read.
 
-    Held-out samples are large and seldom change, so each version of them has a file of its own,
-    numbered by how many were ever held out.
+    Held-out samples are large and seldom change, so they have files of their own. Checkpoints take
+    turns with two copies of them, so that no single damaged file can spoil both.
     """
 
     def __init__(self, state_folder: Path) -> None:
@@ -52,17 +52,20 @@ class Checkpoints:
 
     def save(self, learner: Learner, position: Position) -> None:
         held_out = learner.scoreboard.held_out
+        copy = 2 * held_out.added
+        if self._kept and self._kept[-1].held_out == copy:
+            copy += 1
         tree = {
             "position": msgspec.to_builtins(position),
             "learner": learner.state(),
-            "held_out": held_out.added,
+            "held_out": copy,
         }
         try:
-            if held_out.added not in (kept.held_out for kept in self._kept):
-                path = self._held_out / archive.file_name(held_out.added)
+            if copy not in (kept.held_out for kept in self._kept):
+                path = self._held_out / archive.file_name(copy)
                 archive.save(path, "held-out set", held_out.state())
             archive.save(self._folder / archive.file_name(position.records), "checkpoint", tree)
-            self._kept = [*self._kept[-1:], _kept(position, held_out.added)]
+            self._kept = [*self._kept[-1:], _kept(position, copy)]
         except OSError as error:
             raise StateError(
                 f"cannot write a checkpoint in {self._folder} ({error.strerror}), "

@@ -82,6 +82,8 @@ class Loop:
         for entry in entries:
             self._apply(entry, listener)
             self.reader.advance(entry)
+            if (entry.partition, entry.offset) == self._skipped:
+                self._save()  # so that the next start need not skip it again
             now = time.monotonic()
             self.position.seconds, started = self.position.seconds + now - started, now
             self._tick(listener, now)

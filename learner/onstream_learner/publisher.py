@@ -20,7 +20,7 @@ REPORT_EVERY = 1.0
 HEARTBEAT_EVERY = 5.0
 IDLE_AFTER = 0.3
 
-WRITING_SHARE = 0.05  # of the learner's time; large weights go out less often
+WRITING_SHARE = 0.05  # of the learner's time; large weights or a slow store get fewer snapshots
 HEADROOM = 50_000  # bytes for a reject's key and headers
 
 
@@ -30,15 +30,19 @@ class Publisher:
     ) -> None:
         self._bus, self._store, self._lease, self._on_report = bus, store, lease, on_report
         self._announced: Announcement | None = None
+        self._inherited = 0  # samples seen by the model that was in service at the start
         self._withheld = Outage("The last good model stays in service.", "publishing models again")
         self._seen, self._moved_at = (-1, False), -math.inf
         self._reported, self._reported_at = self._seen, -math.inf
         self._published, self._next_model_at, self._published_at = (0, 0), -math.inf, -math.inf
 
     def ready(self, loop: Loop) -> bool:
-        if not self._lease.held:
-            loop.reader.check()  # A learner that cannot go on should not displace anyone.
-        return self._lease.held or self._lease.acquire()
+        if self._lease.held:
+            return True
+        loop.reader.check()  # A learner that cannot go on should not displace anyone.
+        self._announced = self._bus.latest(Announcement)
+        self._inherited = self._announced.samples_seen if self._announced else 0
+        return self._lease.acquire()
 
     def tick(self, loop: Loop, now: float) -> None:
         if (seen := (loop.position.records, loop.reader.caught_up)) != self._seen:
@@ -69,29 +73,31 @@ class Publisher:
     def _publish_model(self, loop: Loop, now: float) -> bool:
         """Returns whether a new model went out."""
         learner, started = loop.learner, time.monotonic()
-        if (learned := (learner.samples_seen, learner.updates)) == self._published:
+        learned = (learner.samples_seen, learner.updates)
+        # After a crash, the model in service is better than this one until the replay passes it.
+        behind = learner.samples_seen < self._inherited and not loop.reader.caught_up
+        if behind or learned == self._published:
             return False
         try:
             self._announce(loop)
         except StateError as error:
             self._withheld.note(error)
-            self._next_model_at = now + loop.settings.publish_seconds
-            return False
-        self._withheld.end()
-        self._published, self._published_at = learned, now
-        self._next_model_at = now + (time.monotonic() - started) / WRITING_SHARE
-        return True
+        else:
+            self._withheld.end()
+            self._published, self._published_at, self._inherited = learned, now, 0
+        rest = (time.monotonic() - started) / WRITING_SHARE
+        failed = self._withheld.ongoing
+        self._next_model_at = now + max(rest, loop.settings.publish_seconds if failed else 0)
+        return not failed
 
     def _announce(self, loop: Loop) -> None:
-        model, samples_seen = loop.learner.model(), loop.learner.samples_seen
+        model = loop.learner.model()
         if not model.is_finite():
             raise StateError("training has diverged: start anew with a lower learning_rate")
         self._lease.confirm()
-        latest = self._announced or self._bus.latest(Announcement)
         # A version in the store may have been announced, even if the bus never confirmed it.
-        version = max([latest.version if latest else 0, *self._store.versions()]) + 1
-        self._store.save(Snapshot(version, samples_seen, model))
-        announcement = Announcement(version=version, samples_seen=samples_seen, time=time.time())
+        version = max([self._announced.version if self._announced else 0, *self._store.versions()])
+        announcement = self._store.save(Snapshot(version + 1, loop.learner.samples_seen, model))
         self._bus.send(announcement)
         self._announced = announcement
         self._store.prune(loop.settings.keep_snapshots)

@@ -33,12 +33,13 @@ class Cursor(Struct):
     offset: int  # of the next record
     last: tuple[int, int] | None = None  # the offset and stamp of the record read last
     at_end: bool = False  # whether that was an end marker
+    landmark: tuple[int, int] | None = None  # what `last` was when the topic was last checked
 
 
 class Position(Struct):
     log: str  # its identity
     cursors: list[Cursor] = []
-    records: int = 0  # read so far
+    records: int = 0  # read so far, with one for each gap that was skipped
     rejected: int = 0
     seconds: float = 0.0  # of work so far
 
@@ -50,7 +51,6 @@ class Position(Struct):
 class Reader:
     def __init__(self, log: Log, position: Position, *, skip_gap: bool) -> None:
         self._log, self._position, self._skip_gap = log, position, skip_gap
-        self._landmarks = [cursor.last for cursor in position.cursors]
         self._checked_at = -math.inf
         self.caught_up = False
 
@@ -91,9 +91,9 @@ class Reader:
         return False
 
     def advance(self, entry: Entry) -> None:
-        last = None if entry.stamp is None else (entry.offset, entry.stamp)
-        at_end = Marker.of(entry.record) is Marker.END
-        self._position.cursors[entry.partition] = Cursor(entry.offset + 1, last, at_end)
+        cursor = self._position.cursors[entry.partition]
+        cursor.offset, cursor.at_end = entry.offset + 1, Marker.of(entry.record) is Marker.END
+        cursor.last = None if entry.stamp is None else (entry.offset, entry.stamp)
         self._position.records += 1
 
     def check(self) -> None:
@@ -120,7 +120,7 @@ class Reader:
                     "raise the topic's retention, and go on without them with --skip-gap",
                 )
                 cursors[partition] = Cursor(offsets.start)
-        self._landmarks = [cursor.last for cursor in cursors]
+            cursors[partition].landmark = cursors[partition].last
         self._checked_at = time.monotonic()
 
     def _made_anew(self, held: list[range]) -> bool:
@@ -130,10 +130,12 @@ class Reader:
             return True
         if any(offset > now.stop for offset, now in zip(offsets, held, strict=False)):
             return True
-        for partition, landmark in enumerate(self._landmarks):
-            if landmark and landmark[0] in held[partition]:
-                entries = self._log.read({partition: landmark[0]}, 1).entries
-                if [(entry.offset, entry.stamp) for entry in entries] != [landmark]:
+        for partition, cursor in enumerate(self._position.cursors):
+            # The last record may itself have come from the new topic; the landmark cannot have.
+            known = cursor.landmark, cursor.last
+            if mark := next((mark for mark in known if mark and mark[0] in held[partition]), None):
+                entries = self._log.read({partition: mark[0]}, 1).entries
+                if [(entry.offset, entry.stamp) for entry in entries] != [mark]:
                     return True
         return False
 
@@ -141,3 +143,4 @@ class Reader:
         if not self._skip_gap:
             raise OffsetError(f"{cause}: {fix}")
         log.warning("%s; going on, as --skip-gap asks", cause)
+        self._position.records += 1

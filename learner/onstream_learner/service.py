@@ -41,12 +41,13 @@ def learn(
     """Learn until `stop`. With `until_end`, return the result if the stream's end is reached.
 
     The first call of `on_report` comes once the settings and the saved state are accepted.
+    Reports say `running` from when this learner has the topics to itself.
     """
     storage = Storage.pick(values)
-    state, store = storage.state_folder, SnapshotStore(storage.snapshot_url)
+    state, store = storage.state_folder, SnapshotStore(storage)
     with open_bus(values) as bus, folder.claim(state):
         loop = Loop(Samples(bus), state, values)
-        on_report(results.report(loop))
+        on_report(results.report(loop, running=False))
         publisher = Publisher(bus, store, Lease(bus, state), on_report)
         finished = loop.run(publisher, stop, until_end=until_end)
         result = results.write_result(loop, {}) if finished else None

@@ -30,9 +30,11 @@ def publish(
     A batch that may not have arrived is sent again, and the learner ignores the repeated ids.
     """
     outage = Outage("The producer is waiting.")
+    sent = 0 if stream.settings.resend else None
     while not stop.is_set():
         try:
-            for sent in _publish(stream, bus):
+            start = _already_sent(stream, bus) if sent is None else sent
+            for sent in _publish(stream, bus, start):
                 on_progress(stream.train_samples_before(sent))
                 if sent == len(stream) or stop.is_set():
                     return sent == len(stream)
@@ -42,11 +44,11 @@ def publish(
     return False
 
 
-def _publish(stream: Stream, bus: Bus) -> Iterator[int]:
+def _publish(stream: Stream, bus: Bus, sent: int) -> Iterator[int]:
     """Yields how many records have been sent, whenever it is safe to stop."""
-    rate, sent = stream.settings.rate, _already_sent(stream, bus)
+    rate = stream.settings.rate
     if sent == len(stream):
-        log.warning("this stream is already on this bus, so nothing is sent")
+        log.warning("this stream was published here before: --resend would send it again")
     # The test split is not paced, and the first training sample goes out at once.
     first_paced, started = max(sent, stream.test_samples), time.monotonic()
     while True:

@@ -23,4 +23,5 @@ class StreamSettings(Settings):
         0.0, "Training samples published a second. 0 is flat out.", low=0, flag=True
     )
     seed: int = setting(0, "Seeds the stream and the learner.", low=0, flag=True)
+    resend: bool = setting(False, "Publish from the start, even if it was sent before.", flag=True)
     label_column: str | None = setting(None, "The column of labels, where there are several.")

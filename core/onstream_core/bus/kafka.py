@@ -27,6 +27,7 @@ REFUSALS: dict[type[BaseException], str] = {
     errors.GroupAuthorizationFailedError: "grant this user the group, or set kafka.group",
     errors.CommitFailedError: "another program consumes in this group, so set kafka.group",
     errors.ClusterAuthorizationFailedError: "allow this user idempotent writes",
+    errors.UnknownError: "see the broker's log, and check that `samples` is not compacted",
     errors.MessageSizeTooLargeError: "raise the topic's max.message.bytes",
 }
 
