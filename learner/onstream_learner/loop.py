@@ -3,7 +3,8 @@
 import logging
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Protocol
@@ -38,6 +39,16 @@ class Listener(Protocol):
     def reject(self, entry: Entry, reason: str) -> None: ...
 
 
+@contextmanager
+def _flushing_denormals() -> Iterator[None]:
+    """Numbers too small to matter build up in training, and slow a CPU's step by a third."""
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
+
+
 class Loop:
     """Resumes from `folder`, which the caller has claimed."""
 
@@ -57,6 +68,7 @@ class Loop:
         self._skipped = self.settings.skipped
         self._tried_at, self._tried_records = time.monotonic(), self.position.records
 
+    @_flushing_denormals()
     def run(self, listener: Listener, stop: threading.Event, *, until_end: bool) -> bool:
         """Learn until `stop`. With `until_end`, return True at an end that nothing follows."""
         outage = Outage("The learner is waiting.", "the learner has the bus again")
