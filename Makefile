@@ -13,7 +13,7 @@ test: .venv/installed-dev
 	$(BIN)/pytest
 
 test-kafka: .venv/installed-dev $(JARS)
-	$(BIN)/pytest --kafka -m kafka
+	$(BIN)/pytest --kafka --kills 2 -m 'kafka or kills'
 
 kafka: $(JARS)
 	@$(PYTHON) deploy/kafka/broker.py

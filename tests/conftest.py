@@ -21,12 +21,14 @@ torch.set_num_threads(1)
 
 def pytest_addoption(parser):
     parser.addoption("--kafka", action="store_true", help="start a real broker for its tests")
-    parser.addoption("--kills", type=int, default=2, help="how often the learner is killed")
+    parser.addoption("--kills", type=int, default=0, help="how often the learner is killed")
 
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("kafka") and not item.config.getoption("--kafka"):
         pytest.skip("needs Java and a real broker: run `make test-kafka`")
+    if item.get_closest_marker("kills") and not item.config.getoption("--kills"):
+        pytest.skip("is slow: run `make test-kafka`, or give --kills")
 
 
 @pytest.fixture(autouse=True)

@@ -42,6 +42,7 @@ def test_stopping_again_and_again_changes_nothing(learn, tmp_path, storage, monk
     assert None not in (unbroken["klr_avg"], unbroken["a_auc"], unbroken["a_last"])
 
 
+@pytest.mark.kills
 @pytest.mark.processes
 @support.both_buses
 def test_a_learner_killed_at_random_moments_ends_as_one_left_alone(
