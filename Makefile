@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 JARS := deploy/kafka/jars/fetched
 
-.PHONY: demo install test test-kafka kafka lint docs
+.PHONY: demo install test test-kafka test-stack smoke kafka lint docs
 
 demo: install
 	@$(BIN)/onstream demo
@@ -10,10 +10,16 @@ demo: install
 install: .venv/installed
 
 test: .venv/installed-dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 test-kafka: .venv/installed-dev $(JARS)
 	$(BIN)/pytest --kafka --kills 2 -m 'kafka or kills'
+
+test-stack: .venv/installed-dev $(JARS)
+	$(BIN)/pytest --stack -m stack
+
+smoke:
+	@$(PYTHON) deploy/smoke.py
 
 kafka: $(JARS)
 	@$(PYTHON) deploy/kafka/broker.py
@@ -24,8 +30,9 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-docs: install
+docs: .venv/installed-dev
 	$(BIN)/python scripts/settings_page.py > docs/settings.md
+	$(BIN)/python scripts/dashboards.py
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("onstream needs Python 3.11 or later: try make PYTHON=python3.11")'

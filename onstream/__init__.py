@@ -1,24 +1,43 @@
 """An image classifier that learns from a live stream and answers while it learns."""
 
+from importlib import import_module
 from importlib.metadata import version
 from typing import TYPE_CHECKING
 
 from onstream_core.errors import OnstreamError, SampleError, SettingError, StateError
+from onstream_core.settings import setting
 
 if TYPE_CHECKING:
+    from onstream.checks import check_method
     from onstream.learner import Learner
+    from onstream_learner.methods import Batch, Method
 
-__all__ = ["Learner", "OnstreamError", "SampleError", "SettingError", "StateError"]
+__all__ = [
+    "Batch",
+    "Learner",
+    "Method",
+    "OnstreamError",
+    "SampleError",
+    "SettingError",
+    "StateError",
+    "check_method",
+    "setting",
+]
 __version__ = version("onstream")
+
+# These import torch, which takes seconds that `onstream --help` should not have to wait for.
+_LAZY = {
+    "Batch": "onstream_learner.methods",
+    "Learner": "onstream.learner",
+    "Method": "onstream_learner.methods",
+    "check_method": "onstream.checks",
+}
 
 
 def __getattr__(name: str) -> object:
-    # Importing torch takes seconds, which `onstream --help` should not have to wait for.
-    if name == "Learner":
-        from onstream.learner import Learner
-
-        return Learner
-    raise AttributeError(f"module 'onstream' has no attribute {name!r}")
+    if name not in _LAZY:
+        raise AttributeError(f"module 'onstream' has no attribute {name!r}")
+    return getattr(import_module(_LAZY[name]), name)
 
 
 def __dir__() -> list[str]:

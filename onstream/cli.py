@@ -7,21 +7,26 @@ from pathlib import Path
 import click
 
 from onstream import terminal
+from onstream.comparison.commands import compare, reproduce
 from onstream.config import GROUPS, Values
 from onstream.fresh import start_anew
 from onstream.options import configurable
-from onstream.processes import ServiceDiedError, one_line, set_up_process, stop_on_signals
+from onstream.processes import (
+    INTERRUPTED,
+    ServiceDiedError,
+    one_line,
+    set_up_process,
+    stop_on_signals,
+)
 from onstream_api import address
 from onstream_api.settings import ServerSettings
 from onstream_core.bus import KafkaSettings, open_bus
-from onstream_core.errors import DataError, OnstreamError
+from onstream_core.errors import OnstreamError
 from onstream_core.messages import Topic
 from onstream_core.settings import Limits, Storage
 from onstream_learner import folder
 from onstream_learner.settings import LearnerSettings, LoopSettings
 from onstream_producer.settings import StreamSettings
-
-INTERRUPTED = 130
 
 # Five periods in 200 seconds, with scores often enough to watch.
 DEMO: Values = {
@@ -85,21 +90,19 @@ def run_command(values: Values, out: Path | None, fresh: bool) -> None:
     """
     from onstream_producer.stream import Stream
 
-    stream, settings = (
-        Stream(StreamSettings.pick(values), Limits.pick(values)),
-        LearnerSettings.pick(values),
-    )
-    out = (out or Path("runs", f"{settings.method}-{settings.seed}")).expanduser()
+    settings = LearnerSettings.pick(values)
+    stream = Stream(StreamSettings.pick(values), Limits.pick(values))
+    out = (out or Path("runs", f"{folder.safe_name(settings.method)}-{settings.seed}")).expanduser()
     if fresh:
         start_anew(values, out)
 
     from onstream.run import run
 
-    if not (result := run(stream, values, out, stop_on_signals())):
+    with terminal.Bar(stream.train_samples) as bar:
+        result = run(stream, values, out, stop_on_signals(), bar.show_report)
+    if not result:
         terminal.say("Stopped and saved. The same command, without --fresh, resumes.")
         sys.exit(INTERRUPTED)
-    if not result["samples_seen"]:
-        raise DataError("every training sample was rejected: see the reasons above")
     terminal.say_result(result, out / folder.RESULT)
 
 
@@ -160,6 +163,10 @@ def topics(values: Values) -> None:
     for topic in Topic:
         settings = (f"{name}={value}" for name, value in kafka.topic_config(topic).items())
         terminal.say(" ".join([storage.topic(topic), *settings]))
+
+
+cli.add_command(compare)
+cli.add_command(reproduce)
 
 
 def main() -> None:

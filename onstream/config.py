@@ -5,7 +5,6 @@ import logging
 import re
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from onstream_api.settings import ServerSettings
 from onstream_core.bus import KafkaSettings
 from onstream_core.errors import SettingError
 from onstream_core.settings import (
+    Declaration,
     Limits,
     Settings,
     Storage,
@@ -21,7 +21,8 @@ from onstream_core.settings import (
     refuse_unknown,
     spelling,
 )
-from onstream_learner.settings import METHOD_CHOICES, PRESETS, LearnerSettings, LoopSettings
+from onstream_learner.presets import GPU
+from onstream_learner.settings import LearnerSettings, LoopSettings
 from onstream_producer.settings import StreamSettings
 
 GROUPS = (
@@ -35,6 +36,14 @@ GROUPS = (
 )
 DECLARED = {name: item for group in GROUPS for name, item in declarations(group).items()}
 PREFIX = "ONSTREAM_"
+METHOD_CHOICES = (
+    "short_memory",
+    "short_share",
+    "long_policy",
+    "adjust_logits",
+    "average_over",
+    "head",
+)
 
 Values = dict[str, Any]
 
@@ -46,21 +55,32 @@ def gather(
     assignments: Iterable[str],
     environ: Mapping[str, str],
     file: Path | None,
+    methods: Iterable[str] = (),
 ) -> Values:
-    """The settings that the user gave, checked and typed. Presets fill in the rest later."""
+    """The settings that the user gave, checked and typed. Presets fill in the rest later.
+
+    The own settings of the method that they choose are known too, and those of `methods`.
+    """
     variables = {
         name.removeprefix(PREFIX): value
         for name, value in environ.items()
         if name.startswith(PREFIX) and value
     }
-    in_file = _checked(_read(file), str(file)) if file else {}
-    above = (
-        _checked(variables, f"the {PREFIX}* variables")
-        | _checked(dict(map(_split, assignments)), "--set")
-        | _checked({k: v for k, v in flags.items() if v is not None}, "the options")
-    )
+    sources = [  # lowest rank first
+        (str(file), read_toml(file, "--config") if file else {}),
+        (f"the {PREFIX}* variables", variables),
+        ("--set", dict(map(_split, assignments))),
+        ("the options", {name: value for name, value in flags.items() if value is not None}),
+    ]
+    raw = {name: value for where, given in sources for name, value in _flattened(given, where)}
+    # A command that does not learn runs a user's file only if it must.
+    if "method" in flags or raw.keys() - DECLARED.keys():
+        methods = [*methods, str(raw.get("method", ""))]
+    declared = declared_with(methods)
+    in_file, *others = (checked(given, where, declared) for where, given in sources)
+    above = {name: value for values in others for name, value in values.items()}
     # A file from --print-config pins everything, and would turn `--method er` into a hybrid.
-    for name, chosen in ("method", METHOD_CHOICES), ("preset", PRESETS["gpu"]):
+    for name, chosen in ("method", METHOD_CHOICES), ("preset", GPU):
         pinned = [key for key in chosen if key in in_file and key not in above]
         if pinned and name in in_file and above.get(name, in_file[name]) != in_file[name]:
             log.warning(
@@ -73,35 +93,51 @@ def gather(
     return in_file | above
 
 
+def declared_with(methods: Iterable[str]) -> dict[str, Declaration]:
+    """Every setting, with those that a user's methods declare for themselves."""
+    declared = dict(DECLARED)
+    for name in methods:
+        if ":" in name:
+            from onstream_learner.methods import find_method
+
+            own = declarations(find_method(name).Settings)
+            if taken := (own.keys() - declarations(LearnerSettings).keys()) & DECLARED.keys():
+                raise SettingError(f"{name} declares {min(taken)}, as onstream does: rename it")
+            declared = own | declared
+    return declared
+
+
 def as_toml(groups: Iterable[type[Settings]], values: Values) -> str:
     """Every setting of `groups` as it would be used, in a form that `--config` reads back."""
     lines, written = [], set()
     for group in groups:
+        settings = group.pick(values)
         if group is LearnerSettings:
-            from onstream_learner.presets import resolve
+            from onstream_learner.resolving import resolve
 
-            values = values | asdict(resolve(values))
+            settings = resolve(values)
         lines.append(f"\n# {group.__doc__}")
-        for name, value in asdict(group.pick(values)).items():
+        for name, declaration in declarations(type(settings)).items():
             if name not in written:
-                lines.append(_toml_line(name, value))
+                lines.append(_toml_line(declaration, getattr(settings, name)))
             written.add(name)
     return "\n".join(lines).lstrip()
 
 
-def _toml_line(name: str, value: object) -> str:
+def _toml_line(declaration: Declaration, value: object) -> str:
+    name = spelling(declaration.name)
     if value is None:
-        return f"# {spelling(name)} is not set"
-    if DECLARED[name].secret or hide_secrets(str(value)) != str(value):
-        return f"# {spelling(name)} is set, and is not shown"
-    return f"{spelling(name)} = {json.dumps(value, ensure_ascii=False)}"
+        return f"# {name} is not set"
+    if declaration.secret or hide_secrets(str(value)) != str(value):
+        return f"# {name} is set, and is not shown"
+    return f"{name} = {json.dumps(value, ensure_ascii=False)}"
 
 
-def _read(file: Path) -> Values:
+def read_toml(file: Path, what: str) -> Values:
     try:
         return tomllib.loads(file.read_text(encoding="utf-8-sig"))
     except OSError as error:
-        raise SettingError(f"cannot read --config {file}: {error.strerror}") from None
+        raise SettingError(f"cannot read {what} {file}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise SettingError(f"{file} is not UTF-8, as TOML must be: save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
@@ -117,25 +153,28 @@ def _split(assignment: str) -> tuple[str, str]:
     return name, value.strip()
 
 
-def _checked(given: Mapping[str, object], where: str) -> Values:
+def checked(given: Mapping[str, object], where: str, declared: Mapping[str, Declaration]) -> Values:
     values: Values = {}
-    for written, value in _flattened(given, where):
-        name = re.sub(r"[-.]", "_", written.strip().lower())
-        refuse_unknown([name], DECLARED, where)
+    for name, value in _flattened(given, where):
+        refuse_unknown([name], declared, where)
         if name in values:
             raise SettingError(f"{name} is given twice in {where}: keep one")
         try:
-            values[name] = DECLARED[name].check(value)
+            values[name] = declared[name].check(value)
         except SettingError as error:
             raise SettingError(f"{error} (in {where})") from None
     return values
 
 
+def field_name(written: str) -> str:
+    return re.sub(r"[-.]", "_", written.strip().lower())
+
+
 def _flattened(given: Mapping[str, object], where: str) -> Iterator[tuple[str, object]]:
     for name, value in given.items():
         if not isinstance(value, dict):
-            yield name, value
+            yield field_name(name), value
         elif name.lower() == "kafka":
-            yield from ((f"kafka.{key}", item) for key, item in value.items())
+            yield from ((field_name(f"kafka.{key}"), item) for key, item in value.items())
         else:
             raise SettingError(f"{where} has a table [{name}]: all but [kafka] go at the top level")

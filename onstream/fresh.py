@@ -9,7 +9,7 @@ from onstream_learner import folder
 
 def start_anew(values: Values, state: Path, *also: str) -> None:
     """Set aside what was learned, and the entries named in `also`."""
-    from onstream_learner.presets import resolve
+    from onstream_learner.resolving import resolve
 
     resolve(values)  # A mistake in the settings should leave the old state where it is.
     if aside := folder.set_aside(state, (*folder.LEARNED, *also)):

@@ -19,8 +19,8 @@ from onstream_core.records import content_id
 from onstream_core.settings import Limits, declarations, refuse_unknown
 from onstream_learner.checkpoints import Checkpoints
 from onstream_learner.ids import id_key
-from onstream_learner.presets import resolve
-from onstream_learner.settings import LearnerSettings
+from onstream_learner.methods import METHODS, Method, find_method, own
+from onstream_learner.resolving import resolve
 
 
 class Learner:
@@ -30,13 +30,16 @@ class Learner:
     A label is text; a whole number is taken as its text. New labels make new classes.
 
     `settings` are the learning settings and limits of the command line, such as `method="sdp"` or
-    `memory=2000`. Every sample is trained on, unless `holdout` is given.
+    `memory=2000`. `method` may also be a subclass of `onstream.Method`. Every sample is trained on,
+    unless `holdout` is given.
     """
 
     @torch.inference_mode(False)  # A caller may well be inside `no_grad`, making predictions.
-    def __init__(self, **settings: Any) -> None:
-        refuse_unknown(settings, declarations(LearnerSettings) | declarations(Limits), "Learner()")
-        self._core = _new_core({"holdout": 0.0} | settings)
+    def __init__(self, *, method: str | type[Method] = "ucl-sdp", **settings: Any) -> None:
+        name = _name_of(method)
+        known = declarations(find_method(name).Settings) | declarations(Limits)
+        refuse_unknown(settings, known, "Learner()")
+        self._core = _new_core({"holdout": 0.0, "method": name} | settings)
 
     def __repr__(self) -> str:
         method, classes = self._core.settings.method, len(self.classes)
@@ -98,24 +101,35 @@ class Learner:
         archive.save(path, "learner", self._tree())
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str], *, device: str = "auto") -> Self:
-        """Open a file that `save` wrote, or the last checkpoint of `run`, `up` or `learn`."""
+    def load(
+        cls,
+        path: str | os.PathLike[str],
+        *,
+        device: str = "auto",
+        method: str | type[Method] | None = None,
+    ) -> Self:
+        """Open a file that `save` wrote, or the last checkpoint of `run`, `up` or `learn`.
+
+        A file never gets to run code, so a `method` of your own has to be given again.
+        """
         path, learner = Path(path).expanduser(), cls.__new__(cls)
         if not path.is_dir():
-            learner._restore(archive.load(path, "learner"), device=device)
+            learner._restore(archive.load(path, "learner"), method, device=device)
         elif saved := Checkpoints(path).load():
             tree = {"limits": {}, "learner": saved.learner, "held_out": saved.held_out}
-            learner._restore(tree, device=device, holdout=0.0)
+            learner._restore(tree, method, device=device, holdout=0.0)
         else:
             raise StateError(f"{path} holds no checkpoint: its learner writes one when it stops")
         return learner
 
     # The learner's parts share memory in ways that `copy` and `pickle` would not keep.
-    def __getstate__(self) -> bytes:
-        return archive.encode("learner", self._tree())
+    def __getstate__(self) -> tuple[bytes, str | type[Method]]:
+        name = self._core.settings.method
+        by_name = name in METHODS or own.source_sha256(name)
+        return archive.encode("learner", self._tree()), name if by_name else type(self._core.method)
 
-    def __setstate__(self, data: bytes) -> None:
-        self._restore(archive.decode(data, "learner", "the pickle"))
+    def __setstate__(self, state: tuple[bytes, str | type[Method]]) -> None:
+        self._restore(archive.decode(state[0], "learner", "the pickle"), state[1])
 
     def _tree(self) -> dict[str, Any]:
         return {
@@ -125,8 +139,17 @@ class Learner:
         }
 
     @torch.inference_mode(False)
-    def _restore(self, tree: dict[str, Any], **changes: Any) -> None:
-        core = _new_core(tree["learner"]["settings"] | tree["limits"] | changes)
+    def _restore(
+        self, tree: dict[str, Any], method: str | type[Method] | None, **changes: Any
+    ) -> None:
+        settings = tree["learner"]["settings"]
+        if settings["method"] not in METHODS:
+            if method is None:
+                raise StateError(
+                    f"this was learned by {settings['method']!r}: give that to load, as method="
+                )
+            changes["method"] = _name_of(method)
+        core = _new_core(settings | tree["limits"] | changes)
         self._core = core.restore(tree["learner"], tree["held_out"])
 
     def _decode(self, images: Iterable[ImageLike]) -> list[Pixels]:
@@ -139,6 +162,10 @@ class Learner:
         if not (pixels := self._decode(images)):
             return np.empty((0, len(self.classes)), np.float32)
         return self._core.model().predict(np.stack(pixels))
+
+
+def _name_of(method: str | type[Method]) -> str:
+    return method if isinstance(method, str) else own.name_of(method)
 
 
 def _new_core(values: dict[str, Any]) -> onstream_learner.learner.Learner:

@@ -45,7 +45,8 @@ def configurable(
             assignments: tuple[str, ...], file: Path | None, print_config: bool, **given: Any
         ) -> None:
             flags = {name: given.pop(name) for name in flagged}
-            values = (defaults or {}) | config.gather(flags, assignments, os.environ, file)
+            methods = given.get("methods") or ()
+            values = (defaults or {}) | config.gather(flags, assignments, os.environ, file, methods)
             for group in groups:
                 group.pick(values)  # Some checks span several settings.
             if print_config:

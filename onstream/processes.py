@@ -13,6 +13,7 @@ from multiprocessing.connection import Connection
 from onstream_core.errors import OnstreamError
 from onstream_core.messages import Report
 
+INTERRUPTED = 130  # the exit status
 GRACE = 60  # seconds that a service gets to save its state before it is killed
 
 Tell = Callable[[object], None]
@@ -84,6 +85,10 @@ class Service:
         self._listener = threading.Thread(target=self._listen, args=(receiver,), daemon=True)
         self._listener.start()
 
+    @property
+    def ended(self) -> bool:
+        return self._process.exitcode is not None
+
     def check(self) -> None:
         """Raise if the service is no longer running."""
         if (code := self._process.exitcode) is None:
@@ -95,7 +100,7 @@ class Service:
             how = f"was killed by {signal.Signals(-code).name}"
         else:
             how = f"failed with status {code}" if code else "was told to stop"
-        raise ServiceDiedError(f"the {self._name} {how}, so the other services were stopped")
+        raise ServiceDiedError(f"the {self._name} {how}, so the others were stopped")
 
     def stop(self) -> None:
         """Stop the service, and raise if it could not finish its work."""

@@ -3,13 +3,14 @@
 import logging
 import math
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from onstream import terminal
 from onstream.config import Values
+from onstream_core.errors import DataError, SettingError
+from onstream_core.messages import Report
 from onstream_core.records import Entry, Fetch
 from onstream_learner import folder, results
 from onstream_learner.loop import Loop
@@ -23,6 +24,8 @@ log = logging.getLogger(__name__)
 
 class StreamLog:
     def __init__(self, stream: Stream) -> None:
+        if stream.settings.loop:
+            raise SettingError("a stream that loops has no end, and so no result: leave out --loop")
         self._stream = stream
         self.identity = stream.identity
 
@@ -35,8 +38,8 @@ class StreamLog:
 
 
 class Display:
-    def __init__(self, bar: terminal.Bar) -> None:
-        self._bar = bar
+    def __init__(self, show: Callable[[Report], None]) -> None:
+        self._show = show
         self._drawn_at = -math.inf
         self._rejects = 0
 
@@ -45,7 +48,7 @@ class Display:
 
     def tick(self, loop: Loop, now: float) -> None:
         if loop.reader.ended or now - self._drawn_at >= REDRAW_EVERY:
-            self._bar.show_report(results.report(loop))
+            self._show(results.report(loop))
             self._drawn_at = now
 
     def reject(self, entry: Entry, reason: str) -> None:
@@ -54,10 +57,14 @@ class Display:
             log.warning("skipped sample %s: %s", (entry.record.key or b"").decode(), reason)
 
 
-def run(stream: Stream, values: Values, out: Path, stop: threading.Event) -> dict[str, Any] | None:
+def run(
+    stream: Stream, values: Values, out: Path, stop: threading.Event, show: Callable[[Report], None]
+) -> dict[str, Any] | None:
     """The result, or None if stopped before the end."""
     with folder.claim(out):
         loop = Loop(StreamLog(stream), out, values)
-        with terminal.Bar(stream.train_samples) as bar:
-            finished = loop.run(Display(bar), stop, until_end=True)
-        return results.write_result(loop, asdict(stream.settings)) if finished else None
+        if not loop.run(Display(show), stop, until_end=True):
+            return None
+        if not loop.learner.samples_seen:
+            raise DataError("every training sample was rejected: see the reasons above")
+        return results.write_result(loop, asdict(stream.settings))

@@ -9,10 +9,11 @@ from typing import Any, Self
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
-from rich.table import Column
+from rich.table import Column, Table
 
 from onstream_core.messages import Report
 
+WIDEST = 1000  # characters
 LINE_EVERY = 10  # seconds between lines of progress, where there is no terminal to redraw
 
 # No markup and no wrapping: paths and labels stay text, and a command can be copied whole.
@@ -21,6 +22,12 @@ console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 def say(text: str = "", style: str | None = None) -> None:
     console.print(text, style=style)
+
+
+def show_table(table: Table) -> None:
+    """At its full width, since a figure that is cut short is worse than a line that wraps."""
+    width = console.measure(table, options=console.options.update(width=WIDEST)).maximum
+    Console(width=width, markup=False, highlight=False, emoji=False).print(table)
 
 
 def warn(line: str) -> None:
@@ -84,6 +91,9 @@ class Bar:
 def say_result(result: Mapping[str, Any], path: Path) -> None:
     names = {"A_AUC": "a_auc", "A_last": "a_last", "mean KLR": "klr_avg", "mean KGR": "kgr_avg"}
     say(_percentages({name: result[key] for name, key in names.items()}, 1), "bold")
+    if result["forgetting"] is not None:
+        keys = "forgetting", "backward_transfer", "stability", "plasticity"
+        say(_percentages({key.replace("_", " "): result[key] for key in keys}, 1))
     if (every := result["config"]["knowledge_every"]) * 2 > result["samples_seen"]:
         say(f"Mean KLR needs two intervals of {every:,} samples: lower knowledge_every to get it.")
     say(f"Learned {result['samples_seen']:,} samples in {result['seconds']:.0f} s. Wrote {path}")

@@ -118,7 +118,7 @@ def _learned_all(producer: Future[float], report: Report) -> bool:
 
 def _introduce(url: str, stream: Stream | None, state: Path) -> None:
     terminal.say(f"\nonstream is at {url}. Ctrl-C stops it.", "bold")
-    terminal.say(f"Try its routes in a browser at {url}/docs")
+    terminal.say("Open that in a browser to watch it learn, ask it and teach it.")
     curl = "curl -g" if "[" in url else "curl"
     if stream:
         sample, example = stream.sample(0), state.absolute() / "example-image"

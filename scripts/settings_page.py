@@ -3,10 +3,11 @@
 import json
 
 from onstream.cli import DEMO
-from onstream.config import GROUPS
+from onstream.config import GROUPS, METHOD_CHOICES
 from onstream_core.settings import declarations, spelling
 from onstream_learner.methods import METHODS
-from onstream_learner.settings import PRESETS, LearnerSettings
+from onstream_learner.presets import PRESETS
+from onstream_learner.resolving import resolve
 
 INTRODUCTION = """\
 # Settings
@@ -33,6 +34,10 @@ all share one file. Kafka's settings form a `[kafka]` table there, and their var
 
 def code(value: object) -> str:
     return "" if value is None else f"`{value if isinstance(value, str) else json.dumps(value)}`"
+
+
+def listed(values: dict[str, object]) -> str:
+    return ", ".join(f"`{name}={code(value)[1:]}" for name, value in values.items())
 
 
 def table(*rows: list[str]) -> list[str]:
@@ -64,9 +69,24 @@ def page() -> str:
             *table(["Setting", "Default", "Values", "Meaning"], *rows),
         ]
     lines += ["", "## Presets", "", "The defaults above are preset `cpu`. These replace them:"]
-    lines += comparison({"--preset gpu": PRESETS["gpu"], "onstream demo": DEMO})
+    for family in "gpu", "sdp-", "ucl-":
+        lines += comparison({n: p.common for n, p in PRESETS.items() if n.startswith(family)})
+    lines += ["", "The papers' presets also set these, each for one method:"]
+    lines += table(
+        ["Preset", "Method", "Settings"],
+        *(
+            [code(name), code(method), listed(values)]
+            for name, preset in PRESETS.items()
+            for method, values in preset.by_method.items()
+        ),
+    )
+    lines += ["", f"`onstream demo` sets {listed(DEMO)}."]
     lines += ["", "## What each method sets", "", "At a batch size of 16 and a memory of 500:"]
-    lines += comparison({name: cls.defaults(LearnerSettings()) for name, cls in METHODS.items()})
+    chosen = {name: resolve({"method": name, "device": "cpu"}) for name in METHODS}
+    lines += table(
+        ["Method", *map(code, METHOD_CHOICES)],
+        *([code(n), *(code(getattr(s, key)) for key in METHOD_CHOICES)] for n, s in chosen.items()),
+    )
     return "\n".join(lines)
 
 

@@ -29,11 +29,12 @@ def wait_for(condition):
 
 
 class Command(psutil.Popen):
-    def __init__(self, folder, name, *args):
+    def __init__(self, folder, name, *args, program=(sys.executable, "-m", "onstream"), env=None):
         self._log, self._family = folder / f"{name}.log", []
         with self._log.open("w") as log:
             super().__init__(
-                [sys.executable, "-m", "onstream", *map(str, args)],
+                [*program, *map(str, args)],
+                env=env,
                 cwd=folder,
                 stdout=log,
                 stderr=log,

@@ -21,12 +21,15 @@ torch.set_num_threads(1)
 
 def pytest_addoption(parser):
     parser.addoption("--kafka", action="store_true", help="start a real broker for its tests")
+    parser.addoption("--stack", action="store_true", help="run Compose's services, and a browser")
     parser.addoption("--kills", type=int, default=0, help="how often the learner is killed")
 
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("kafka") and not item.config.getoption("--kafka"):
         pytest.skip("needs Java and a real broker: run `make test-kafka`")
+    if item.get_closest_marker("stack") and not item.config.getoption("--stack"):
+        pytest.skip("needs Java, Compose, Prometheus and Chromium: run `make test-stack`")
     if item.get_closest_marker("kills") and not item.config.getoption("--kills"):
         pytest.skip("is slow: run `make test-kafka`, or give --kills")
 

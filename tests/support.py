@@ -17,7 +17,7 @@ from onstream_core.messages import Topic
 from onstream_core.records import Marker, Sample, Split
 from onstream_core.settings import Limits
 from onstream_learner.learner import Learner
-from onstream_learner.presets import resolve
+from onstream_learner.resolving import resolve
 
 ROOT = Path(__file__).parents[1]
 COLOURS = {"red": (200, 40, 40), "green": (40, 200, 40), "blue": (40, 40, 200)}

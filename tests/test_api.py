@@ -1,19 +1,21 @@
 import base64
+import io
 import time
 
 import pytest
 from fastapi.testclient import TestClient
+from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
 
 import support
-from onstream_api import follower
+from onstream_api import follower, gallery
 from onstream_api.app import create_app
 from onstream_api.follower import Follower
 from onstream_api.settings import ServerSettings
 from onstream_core import images
 from onstream_core.bus import open_bus
-from onstream_core.messages import Announcement, ClassReport, Report, Topic
-from onstream_core.records import Sample, parse
+from onstream_core.messages import Announcement, ClassReport, Report, Span, Topic
+from onstream_core.records import Record, Sample, parse
 from onstream_core.settings import Limits
 from onstream_core.snapshots import Snapshot, SnapshotStore
 
@@ -217,14 +219,15 @@ def test_scores_reach_the_metrics_and_labels_stay_text(bus, storage):
     assert [key[1] for key in metrics if key[0] == "onstream_class_recall"] == [odd]
     assert metrics["onstream_http_requests_total", "/predict", "503"] == 1
     first = {"name": odd, "samples_seen": 3, "samples_in_memory": 2, "recall": 0.5}
+    first["samples_in_fifo"] = 0
     assert api.get("/classes").json()[0] == first
 
 
 def test_the_routes_are_documented(api):
-    assert "swagger" in api.get("/").text
+    assert "swagger" in api.get("/docs").text
     paths = api.get("/openapi.json").json()["paths"]
     routes = {"/predict", "/learn", "/status", "/classes", "/metrics", "/healthz", "/readyz"}
-    assert set(paths) == routes
+    assert set(paths) == routes | {"/history", "/samples"}
     assert "multipart/form-data" in paths["/predict"]["post"]["requestBody"]["content"]
 
 
@@ -234,3 +237,44 @@ def test_another_learner_s_snapshot_of_the_same_version_is_not_served(api, model
     api.hear(announced)
     assert api.get("/readyz").status_code == 503
     assert "not the one announced" in caplog.text
+
+
+def test_memory_is_exported_by_tier_and_its_total_is_not_capped(bus, storage):
+    api = Api(bus, storage, max_metric_classes=1)
+    fields = {"samples_seen": 9, "samples_in_memory": 5, "samples_in_fifo": 2, "recall": None}
+    classes = tuple(ClassReport(name=name, **fields) for name in "ab")
+    api.hear(report(classes=classes, losses={"cross_entropy": 1.5}, lambda_=0.25, offsets=(3, 4)))
+    metrics = api.metrics()
+    assert {key: value for key, value in metrics.items() if "memory" in key[0]} == {
+        ("onstream_memory_samples", "short"): 4,
+        ("onstream_memory_samples", "long"): 6,
+        ("onstream_class_memory_samples", "a", "short"): 2,
+        ("onstream_class_memory_samples", "a", "long"): 3,
+    }
+    assert metrics["onstream_loss", "cross_entropy"] == 1.5
+    assert (metrics["onstream_lambda",], metrics["onstream_records_total",]) == (0.25, 7)
+
+
+def test_the_history_names_the_classes_that_arrived(api):
+    assert api.get("/history").json() == []
+    api.hear(report("a", "b", trend=(Span(4, {1: 3, 0: 1}, accuracy=0.5),)))
+    (span,) = api.get("/history").json()
+    assert (span["samples_seen"], span["accuracy"], span["klr"]) == (4, 0.5, None)
+    assert span["arrivals"] == {"a": 1, "b": 3}
+
+
+@support.both_buses
+def test_the_newest_samples_are_shown_small_and_bad_records_are_not(bus, storage, monkeypatch):
+    monkeypatch.setattr(gallery, "FRESH_FOR", 0)
+    api = Api(bus, storage, shown_samples=4)
+    assert api.get("/samples").json() == []
+    photo = Sample("photo", support.encode(Image.new("RGB", (640, 480)), "JPEG"), "dark").record()
+    junk = Record(b"junk", headers={"label": b"x"})
+    bus.publish(Topic.SAMPLES, [*support.records(6), junk, photo, support.END])
+    shown = api.get("/samples").json()
+    assert [sample["id"] for sample in shown] == ["photo", "blue-5", "green-4"]
+    small = Image.open(io.BytesIO(base64.b64decode(shown[0]["image"].partition(",")[2])))
+    assert small.size == (128, 96)
+    assert Api(bus, storage, shown_samples=0).get("/samples").json() == []
+    bus.close()
+    assert api.get("/samples").json() == shown

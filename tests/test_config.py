@@ -6,7 +6,7 @@ from onstream import config
 from onstream_core.bus import KafkaSettings
 from onstream_core.errors import SettingError
 from onstream_core.settings import hide_secrets, spelling
-from onstream_learner.presets import resolve
+from onstream_learner.resolving import resolve
 from onstream_learner.settings import LearnerSettings
 
 
@@ -53,12 +53,12 @@ def test_values_as_people_type_them(assignment, expected):
     [
         ("memroy=5", "did you mean 'memory'"),
         ("memory", "key=value"),
-        ("memory=0", "memory must be a whole number from 1 up, not '0'"),
+        ("memory=-1", "memory must be a whole number from 0 up, not '-1'"),
         ("memory=1.5", "whole number"),
         ("sigma=0,5", "must be a number"),
         ("sigma=nan", "must be a number"),
         ("rate=inf", "must be a number"),
-        ("method=ucl", "one of er, sdp, ucl-sdp"),
+        ("optimizer=muon", "one of adam, sgd"),
         ("flip=maybe", "true or false"),
     ],
 )
@@ -132,3 +132,8 @@ def test_kafka_s_settings_form_a_table_and_secrets_are_never_shown(tmp_path):
 def test_a_url_is_shown_without_its_login_or_query():
     assert hide_secrets("ftp://me:a@b@host/x?sig=c") == "ftp://***@host/x?***"
     assert hide_secrets("what?/me@home") == "what?/me@home"
+
+
+def test_an_unknown_method_suggests_the_nearest():
+    with pytest.raises(SettingError, match=r"did you mean 'der\+\+'"):
+        resolve({"method": "DERPP"})

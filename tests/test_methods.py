@@ -4,75 +4,61 @@ import numpy as np
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils.flop_counter import FlopCounterMode
 
+import onstream
 import support
 from onstream_core import archive
+from onstream_core.messages import Announcement, Report
 from onstream_core.networks import Classifier
-from onstream_core.records import Split
+from onstream_core.snapshots import SnapshotStore
 from onstream_learner.methods import METHODS
 
 every_method = pytest.mark.parametrize("method", METHODS)
 EVERYTHING = {"cutmix": 0.5, "randaugment": 2, "lambda_scales_rate": True}
 
 
-def through_a_file(learner, path, **values):
-    held_out = learner.scoreboard.held_out.state()
-    archive.save(path, "test", {"state": learner.state(), "held_out": held_out})
-    return support.learner(**values).restore(**archive.load(path, "test"))
-
-
 @every_method
-def test_the_seed_decides_the_weights(method):
-    def weights(seed):
-        torch.manual_seed(np.random.default_rng().integers(1 << 30))
-        return support.weights(support.learner(support.records(24), method=method, seed=seed))
+def test_it_keeps_the_contract(method):
+    onstream.check_method(method, **(EVERYTHING if method == "ucl-sdp" else {}))
 
-    assert weights(1) == weights(1) != weights(2)
+
+@pytest.mark.parametrize(
+    "ablation",
+    [{"teacher": name} for name in ("average", "periodic", "logits", "features")] + [{"memory": 0}],
+    ids=str,
+)
+def test_sdp_s_ablations_keep_the_contract(ablation):
+    onstream.check_method("sdp", **ablation)
 
 
 @every_method
 def test_a_late_class_is_learned_and_the_old_ones_are_kept(method, device):
     stream = [support.record(colour, n) for colour in support.COLOURS for n in range(40)]
     values = {"method": method, "device": device, "updates_per_sample": 0.5, "holdout": 0}
-    model = support.learner(stream, **values).model()
+    model = support.learner([*stream, support.END], **values).model()
     unseen = np.stack([support.pixels(colour, 1000) for colour in support.COLOURS])
-    assert [model.classes[n] for n in model.predict(unseen).argmax(1)] == [*support.COLOURS]
+    answers = [model.classes[n] for n in model.predict(unseen).argmax(1)]
+    assert (answers == [*support.COLOURS]) is (method != "finetune")
 
 
 @every_method
-def test_seventy_classes_resumed_midway_end_as_an_unbroken_run(method, tmp_path):
-    stream = [support.record("red", n, label=f"class {n // 3}") for n in range(210)]
-    values = {"method": method, **EVERYTHING}
-    unbroken, resumed = support.learner(stream, **values), support.learner(**values)
-    for n, record in enumerate(stream):
-        if n in (0, 2, 101):
-            resumed = through_a_file(resumed, tmp_path / "saved", **values)
-        resumed.apply(record)
-    assert support.weights(resumed) == support.weights(unbroken)
-    assert resumed.method.flops == unbroken.method.flops
-    probabilities = resumed.model().predict(support.pixels("red")[None])
-    assert probabilities.shape == (1, 70)
-    assert probabilities.sum() == pytest.approx(1)
+def test_what_the_service_publishes_answers_as_the_learner_does(method, learn, bus, storage):
+    result = learn(support.stream(), method=method, eval_every=1)
+    served = SnapshotStore(storage).load(bus.latest(Announcement)).model
+    learner = onstream.Learner.load(storage.state, device="cpu")
+    image = support.pixels("green", 999)
+    expected = [*learner.predict_proba_one(image).values()]
+    assert served.predict(image[None])[0] == pytest.approx(expected, abs=1e-5)
+    assert (len(result["curve"]), result["updates_dropped"]) == (50, 0)
+    assert bus.latest(Report).losses
 
 
 @every_method
-def test_evaluating_changes_nothing(method):
-    stream = support.records(9, start=100, split=Split.TEST) + support.records(30)
-    often, never = (
-        support.learner(stream[start:], method=method, eval_every=1, holdout=0) for start in (0, 9)
-    )
-    assert (len(often.scoreboard.history.curve), len(never.scoreboard.history.curve)) == (30, 0)
-    assert support.weights(often) == support.weights(never)
-
-
-@every_method
-def test_the_flops_reported_are_those_that_torch_counts(method):
-    learner = support.learner(method=method, holdout=0)
-    with FlopCounterMode(display=False) as counter:
-        for record in support.records(8):
-            learner.apply(record)
-    assert learner.method.flops == pytest.approx(counter.get_total_flops(), rel=0.01)
+def test_a_budget_of_flops_is_met_whatever_the_method(method):
+    budget = 10_000_000
+    values = {"flops_per_sample": budget, "holdout": 0, "retrain_every": 8, "importance_every": 1}
+    learner = support.learner(support.records(48), method=method, memory=12, **values)
+    assert 1 <= learner.method.flops / (48 * budget) < 1.15
 
 
 class HostReads(TorchDispatchMode):
@@ -92,7 +78,8 @@ class HostReads(TorchDispatchMode):
 
 
 @every_method
-def test_an_update_never_reads_a_tensor_on_the_host(method, device):
+def test_an_update_does_not_read_a_tensor_on_the_host(method, device):
+    """CLIB does, to choose what to keep, but only every `importance_every` updates."""
     method = support.learner(support.records(20), method=method, device=device, **EVERYTHING).method
     with HostReads() as reads:
         method.observe(support.pixels("red"), 0)
@@ -153,8 +140,14 @@ def test_the_served_weights_are_a_moving_average_buffers_included():
         torch.testing.assert_close(method.student.served.state_dict()[name], expected)
 
 
-def test_resnet18_has_the_usual_size_for_cifar():
-    assert sum(weight.numel() for weight in Classifier("resnet18", 10).parameters()) == 11_173_962
+@pytest.mark.parametrize(
+    ("name", "classes", "size"),
+    [("resnet18", 10, 11_173_962), ("resnet18-imagenet", 1000, 11_689_512)],
+)
+def test_resnet18_has_the_usual_size(name, classes, size):
+    assert (
+        sum(weight.numel() for weight in Classifier.untrained(name, classes).parameters()) == size
+    )
 
 
 def test_preset_gpu_trains(device):

@@ -13,10 +13,10 @@ from onstream_core.errors import DataError
 from onstream_core.messages import Topic
 from onstream_core.records import Marker, Split, parse
 from onstream_core.settings import Limits
-from onstream_producer import parquet, publishing
-from onstream_producer.schedules import arrival_order, arrival_times
+from onstream_producer import parquet, publishing, schedules
 from onstream_producer.settings import StreamSettings
-from onstream_producer.stream import DEMO, Stream
+from onstream_producer.sources import DEMO
+from onstream_producer.stream import Stream
 
 LABELS = np.arange(20_000) % 5
 IMAGES = [support.png("red", n) for n in range(4)]
@@ -42,7 +42,7 @@ def train_labels(path, column=None):
 
 
 def test_gaussian_arrivals_have_the_stated_means_and_spread():
-    times = arrival_times(LABELS, 0.1, 1, np.random.default_rng(0))
+    times = schedules.gaussian(LABELS, 0.1, 1, np.random.default_rng(0))
     by_class = times.reshape(-1, 5).T
     assert sorted(by_class.mean(1)) == pytest.approx([0, 0.2, 0.4, 0.6, 0.8], abs=0.005)
     assert by_class.std(1) == pytest.approx([0.1] * 5, abs=0.005)
@@ -53,7 +53,7 @@ def test_gaussian_arrivals_have_the_stated_means_and_spread():
 
 def test_periodic_arrivals_repeat_each_peak_evenly():
     phases = []
-    for times in arrival_times(LABELS, 0.01, 4, np.random.default_rng(0)).reshape(-1, 5).T:
+    for times in schedules.gaussian(LABELS, 0.01, 4, np.random.default_rng(0)).reshape(-1, 5).T:
         periods = np.floor(times + 0.1).astype(int)
         assert np.bincount(periods) / len(times) == pytest.approx([0.25] * 4, abs=0.025)
         assert (times - periods).std() == pytest.approx(0.01, abs=0.001)
@@ -63,7 +63,7 @@ def test_periodic_arrivals_repeat_each_peak_evenly():
 
 def test_samples_arrive_in_time_order_with_ties_shuffled():
     times = np.arange(100.0) % 2
-    order = arrival_order(times, np.random.default_rng(0))
+    order = schedules.arrival_order(times, np.random.default_rng(0))
     assert sorted(order[:50]) == list(range(0, 100, 2)) != list(order[:50])
 
 
@@ -121,7 +121,8 @@ def test_the_hub_s_layouts(tmp_path, layout):
         support.write_parquet(tmp_path / layout.format(split), IMAGES[:1], [label])
     (tmp_path / "._train.parquet").write_bytes(b"left by macOS")
     assert train_labels(tmp_path) == ["a"]
-    assert parquet.read(tmp_path, None).classes == ["a", "c"]
+    data = parquet.read(tmp_path, None)
+    assert [data.classes[n] for n in data.labels[[*data.val, *data.test]]] == ["b", "c"]
 
 
 @pytest.mark.parametrize(

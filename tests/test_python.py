@@ -28,7 +28,8 @@ def trained():
 
 
 def test_the_public_names():
-    names = ["Learner", "OnstreamError", "SampleError", "SettingError", "StateError"]
+    names = ["Batch", "Learner", "Method", "OnstreamError", "SampleError", "SettingError"]
+    names += ["StateError", "check_method", "setting"]
     assert [getattr(onstream, name).__name__ for name in onstream.__all__] == names
 
 

@@ -1,8 +1,12 @@
 import numpy as np
 import pytest
 
+import support
+from onstream_core.records import Marker, Split
 from onstream_learner.evaluation import Scoreboard
 from onstream_learner.evaluation.held_out import HeldOut
+from onstream_learner.evaluation.tasks import Tasks
+from onstream_learner.evaluation.trend import SPANS, Trend
 from onstream_learner.settings import LearnerSettings
 
 
@@ -29,7 +33,7 @@ def scoreboard(labels, **settings):
 
 def test_accuracy_is_on_the_classes_seen_and_a_last_on_all():
     board = scoreboard("aabbcc")
-    board.evaluate(Lookup("bad", "aababb"), 5, last=True)
+    board.evaluate(Lookup("bad", "aababb"), 5, marker=Marker.END)
     assert board.history.accuracy == 3 / 4
     assert board.history.a_last == 3 / 6
     assert board.history.recall == {"a": 1, "b": 0.5}
@@ -42,8 +46,8 @@ def test_a_auc_counts_only_equally_spaced_evaluations():
     assert board.history.a_auc == (8 * 1 + 24 * 0.5) / 32
     board.evaluate(Lookup("ab", "abbb"), 100)
     board.evaluate(Lookup("ab", "bbba"), 200)
-    board.evaluate(Lookup("ab", "bbba"), 200, last=True)
-    board.evaluate(Lookup("ab", "aabb"), 230, last=True)
+    board.evaluate(Lookup("ab", "bbba"), 200, marker=Marker.END)
+    board.evaluate(Lookup("ab", "aabb"), 230, marker=Marker.END)
     assert board.history.a_auc == (0.75 + 0.25) / 2
     assert [point.samples_seen for point in board.history.curve] == [8, 32, 100, 200, 230]
 
@@ -88,3 +92,36 @@ def test_the_curve_is_thinned_evenly_and_a_auc_is_not():
     assert (times[0], times[-1]) == (1, 1000)
     assert np.diff(times).max() < 200
     assert board.history.a_auc == 0.75
+
+
+def test_task_scores_follow_appendix_c():
+    """Three tasks of one class. Row i is the accuracy on each task after task i."""
+    tasks = Tasks()
+    for accuracies in [80], [90, 70], [40, 50, 60]:
+        assert (tasks.scores()["forgetting"] is None) is (len(accuracies) < 3)
+        tasks.close(np.array(accuracies), np.full(len(accuracies), 100))
+    assert tasks.scores() == pytest.approx(
+        {"forgetting": 0.35, "backward_transfer": -0.3, "plasticity": 0.7, "stability": -0.2}
+    )
+
+
+def test_plasticity_and_stability_add_up_to_the_last_accuracy():
+    stream = support.records(12, start=100, split=Split.TEST)
+    for colour in support.COLOURS:
+        stream += [*(support.record(colour, n) for n in range(30)), Marker.BOUNDARY.record()]
+    values = {"method": "finetune", "holdout": 0, "updates_per_sample": 1}
+    history = support.learner([*stream[:-1], support.END], **values).scoreboard.history
+    scores = history.tasks.scores()
+    assert scores["forgetting"] > 0
+    assert scores["plasticity"] + scores["stability"] == pytest.approx(history.a_last)
+
+
+def test_the_trend_widens_and_then_slides_and_loses_no_sample():
+    trend = Trend(widest=5)
+    for n in range(1, 1000):
+        trend.arrive(n % 3)
+        assert len(trend.spans) <= SPANS
+        if n == 4 * SPANS:
+            assert sum(sum(span.arrivals.values()) for span in trend.spans) == n
+    assert [span.samples_seen for span in trend.spans[-3:]] == [992, 996, 999]
+    assert {sum(span.arrivals.values()) for span in trend.spans[:-1]} == {4}

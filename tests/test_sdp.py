@@ -11,7 +11,7 @@ from torch.nn.functional import cross_entropy
 import support
 from onstream_core.errors import SettingError
 from onstream_learner.methods import balancing
-from onstream_learner.methods.teacher import Teacher
+from onstream_learner.methods.teachers import Scheduled
 from onstream_learner.settings import LearnerSettings
 
 
@@ -32,7 +32,7 @@ def test_the_teacher_weighs_the_past_by_equation_17():
     alpha, beta = LearnerSettings(mu=mu, c2=c2).teacher_rates()
     student = nn.Linear(1, 1, bias=False).double().requires_grad_(False)
     student.weight.zero_()
-    teacher = Teacher(student, alpha, beta)
+    teacher = Scheduled(student, alpha, beta)
     ages, response = np.arange(1, 801), []
     for age in ages:  # The student's weight is 1 for one update only.
         student.weight.fill_(float(age == 1))
@@ -135,3 +135,52 @@ def test_the_head_can_be_left_untrained_as_in_the_released_code():
         learner.apply(support.record("red", n, label=f"class {n}"))
     assert torch.equal(network.head.weight[:16], head)
     assert not torch.equal(network.backbone[0].weight, stem)
+
+
+def stem(network):
+    return next(network.parameters()).detach().clone()
+
+
+def test_one_moving_average_has_the_mean_age_mu():
+    method = support.learner(support.records(20), teacher="average", mu=20).method
+    before = stem(method.teacher.network)
+    method.update()
+    expected = 0.95 * before + 0.05 * stem(method.student.network)
+    torch.testing.assert_close(stem(method.teacher.network), expected)
+
+
+def test_a_periodic_teacher_stands_still_between_copies():
+    method = support.learner(
+        support.records(12), teacher="periodic", copy_every=3, holdout=0
+    ).method
+    copied = stem(method.student.network)
+    for _ in range(3):
+        assert torch.equal(stem(method.teacher.network), copied)
+        method.update()
+    assert torch.equal(stem(method.teacher.network), stem(method.student.network))
+
+
+@pytest.mark.parametrize(("teacher", "width"), [("logits", 3), ("features", 96)])
+def test_stored_outputs_are_those_of_the_first_pass(teacher, width):
+    values = {"method": "sdp", "teacher": teacher, "fixed_lambda": 0.5, "updates_per_sample": 0}
+    method = support.learner(support.records(8), holdout=0, **values).method
+    batch, network = method.draw(), copy.deepcopy(method.student.network).train()
+    images, _ = method.augment(batch)
+    first = (network if teacher == "logits" else network.backbone)(images)[:, :width]
+    method.step(batch)
+    assert method.losses["distillation"] == 0
+    method.step(batch)
+    assert method.losses["distillation"] > 0
+    stored = method.teacher.state()["rows"][batch.slots]
+    torch.testing.assert_close(stored[:, :width], first)
+    assert stored[:, width:].isnan().all()
+
+
+def test_with_no_teacher_it_is_plain_replay_of_a_balanced_memory():
+    sdp = support.learner(support.records(40), method="sdp", teacher="none")
+    er = support.learner(support.records(40), method="er", short_memory=0, long_policy="balanced")
+    assert (support.weights(sdp), sdp.method.flops) == (support.weights(er), er.method.flops)
+
+
+def test_a_fixed_lambda_stays():
+    assert support.learner(support.records(40), fixed_lambda=0.25).method.lambda_ == 0.25

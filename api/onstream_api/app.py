@@ -1,18 +1,24 @@
 """Puts the API together."""
 
 from importlib.metadata import version
+from pathlib import Path
 
 from fastapi import FastAPI
-from fastapi.responses import PlainTextResponse, RedirectResponse
+from fastapi.responses import FileResponse, PlainTextResponse
+from fastapi.staticfiles import StaticFiles
 from prometheus_client import CollectorRegistry, generate_latest
 
 from onstream_api.follower import Follower
+from onstream_api.gallery import Gallery
 from onstream_api.metrics import LearningMetrics, RequestMetrics
 from onstream_api.problems import explain_errors
 from onstream_api.routes import image_routes, status_routes
 from onstream_api.schemas import Problem
 from onstream_api.settings import ServerSettings
 from onstream_core.settings import Limits
+
+PAGE = Path(__file__).parent / "page"
+ONLY_OUR_FILES = "default-src 'self'; img-src 'self' data: blob:"
 
 
 def create_app(follower: Follower, settings: ServerSettings, limits: Limits) -> FastAPI:
@@ -25,7 +31,7 @@ def create_app(follower: Follower, settings: ServerSettings, limits: Limits) -> 
     )
     explain_errors(app)
     app.include_router(image_routes(follower, limits, settings.decoders))
-    app.include_router(status_routes(follower))
+    app.include_router(status_routes(follower, Gallery(follower, settings.shown_samples, limits)))
 
     registry = CollectorRegistry()
     registry.register(LearningMetrics(follower, settings.max_metric_classes))
@@ -37,7 +43,10 @@ def create_app(follower: Follower, settings: ServerSettings, limits: Limits) -> 
         return PlainTextResponse(generate_latest(registry), media_type="text/plain; version=0.0.4")
 
     @app.get("/", include_in_schema=False)
-    async def home() -> RedirectResponse:
-        return RedirectResponse("docs")
+    async def home() -> FileResponse:
+        return FileResponse(
+            PAGE / "index.html", headers={"Content-Security-Policy": ONLY_OUR_FILES}
+        )
 
+    app.mount("/page", StaticFiles(directory=PAGE))
     return app

@@ -11,7 +11,7 @@ from onstream_core.bus import Bus
 from onstream_core.errors import BusDownError, BusError, StateError
 from onstream_core.messages import Announcement, Report, Topic
 from onstream_core.outages import Outage
-from onstream_core.records import Sample
+from onstream_core.records import Record, Sample
 from onstream_core.snapshots import Snapshot, SnapshotStore
 
 PATIENCE = 3  # seconds for which a question to the bus may go unanswered
@@ -26,7 +26,7 @@ class Follower:
         self.snapshot: Snapshot | None = None
         self.report = Report()
         self._bus, self._store, self._learner_timeout = bus, store, learner_timeout
-        self._loaded: Announcement | None = None
+        self.announced: Announcement | None = None  # of the snapshot in hand
         self._bus_outage = Outage("The API goes on answering.", "the API has the bus again")
         self._store_outage = Outage("The API goes on answering.", "loading models again")
         self._asked_at, self._retry_at = math.inf, -math.inf
@@ -54,6 +54,12 @@ class Follower:
         with self._counting:  # It counts as lag from now on, not just from the next refresh.
             self._taught += 1
 
+    def newest_records(self, count: int) -> list[Record]:
+        """From the end of each partition of `samples`. Unlike the rest, this asks the bus."""
+        held = self._bus.offsets(Topic.SAMPLES)
+        starts = {n: max(offsets.start, offsets.stop - count) for n, offsets in enumerate(held)}
+        return [entry.record for entry in self._bus.read(Topic.SAMPLES, starts, count).entries]
+
     def refresh(self) -> None:
         """Catch up with the bus. If that fails, the model in hand goes on serving."""
         taught, self._asked_at = self._taught, time.monotonic()
@@ -68,7 +74,7 @@ class Follower:
             self._asked_at = math.inf
         self._bus_outage.end()
         self._ends, self._taught_before_ends = ends, taught
-        if announced and announced != self._loaded:
+        if announced and announced != self.announced:
             self._load(announced)
         self.report = report or self.report
 
@@ -76,7 +82,7 @@ class Follower:
         if (started := time.monotonic()) < self._retry_at:
             return
         try:
-            self.snapshot, self._loaded = self._store.load(announced), announced
+            self.snapshot, self.announced = self._store.load(announced), announced
         except StateError as error:
             self._store_outage.note(error)
             # A store that is slow to fail must not keep the reports from being read.

@@ -9,8 +9,31 @@ from prometheus_client.registry import Collector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from onstream_api.follower import Follower
+from onstream_core.messages import ClassReport, Report
 
 IMAGE_ROUTES = {"/predict": "200", "/learn": "202"}  # with the status of a success
+USUAL_FAILURES = ("400", "503")
+SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
+
+# Each with its help text and its field of the report.
+COUNTERS = {
+    "samples": ("Training samples learned.", "samples_seen"),
+    "samples_rejected": ("Records set aside as unusable.", "samples_rejected"),
+    "samples_repeated": ("Samples ignored for a repeated id.", "samples_repeated"),
+    "updates": ("Gradient steps.", "updates"),
+    "updates_dropped": ("Steps dropped for a loss that is not finite.", "updates_dropped"),
+    "checkpoint_failures": ("Checkpoints that could not be written.", "checkpoint_failures"),
+}
+GAUGES = {
+    "accuracy": ("Held-out accuracy on the classes seen so far.", "accuracy"),
+    "a_auc": ("Mean accuracy over the stream so far.", "a_auc"),
+    "klr": ("Knowledge loss ratio over the latest interval.", "klr"),
+    "kgr": ("Knowledge gain ratio over the latest interval.", "kgr"),
+    "held_out_samples": ("Samples kept for evaluation.", "held_out"),
+    "lambda": ("The weight of the labels against the teacher.", "lambda_"),
+    "learning_rate": ("The optimiser's rate.", "learning_rate"),
+    "checkpoint_timestamp_seconds": ("When the last checkpoint was written.", "checkpoint_time"),
+}
 
 
 class LearningMetrics(Collector):
@@ -21,45 +44,52 @@ class LearningMetrics(Collector):
         self._max_classes = max_classes
 
     def collect(self) -> Iterator[Metric]:
-        follower = self._follower
-        report, snapshot, lag = follower.report, follower.snapshot, follower.lag()
-        for name, doc, count in (
-            ("samples", "Training samples learned.", report.samples_seen),
-            ("samples_rejected", "Records set aside as unusable.", report.samples_rejected),
-            ("samples_repeated", "Samples ignored for a repeated id.", report.samples_repeated),
-            ("updates", "Gradient steps.", report.updates),
-            (
-                "updates_dropped",
-                "Steps dropped for a loss that is not finite.",
-                report.updates_dropped,
-            ),
-            (
-                "checkpoint_failures",
-                "Checkpoints that could not be written.",
-                report.checkpoint_failures,
-            ),
-        ):
-            yield CounterMetricFamily(f"onstream_{name}", doc, count)
-        for name, doc, value in (
-            ("accuracy", "Held-out accuracy on the classes seen so far.", report.accuracy),
-            ("a_auc", "Mean accuracy over the stream so far.", report.a_auc),
-            ("klr", "Knowledge loss ratio over the latest interval.", report.klr),
-            ("kgr", "Knowledge gain ratio over the latest interval.", report.kgr),
-            ("classes", "Classes learned.", len(report.classes)),
-            ("held_out_samples", "Samples kept for evaluation.", report.held_out),
-            ("lag_records", "Records yet to be learned.", lag),
-            ("model_version", "The model being served.", snapshot.version if snapshot else None),
-            ("learner_up", "Whether the learner is reporting.", follower.learner_alive),
-            ("bus_up", "Whether the bus can be read.", lag is not None),
-        ):
+        report = self._follower.report
+        for name, (doc, field) in COUNTERS.items():
+            yield CounterMetricFamily(f"onstream_{name}", doc, getattr(report, field))
+        yield CounterMetricFamily("onstream_records", "Records read.", sum(report.offsets))
+        for name, doc, value in self._gauges(report):
             if value is not None:
                 yield GaugeMetricFamily(f"onstream_{name}", doc, value)
-        recall = GaugeMetricFamily("onstream_class_recall", "Held-out recall.", labels=["class"])
+        yield from (family for family in self._labelled(report) if family.samples)
+
+    def _gauges(self, report: Report) -> Iterator[tuple[str, str, float | None]]:
+        follower = self._follower
+        lag, model = follower.lag(), follower.announced
+        yield from ((name, doc, getattr(report, field)) for name, (doc, field) in GAUGES.items())
+        yield "classes", "Classes learned.", len(report.classes)
+        yield "lag_records", "Records yet to be learned.", lag
+        yield "learner_up", "Whether the learner is reporting.", follower.learner_alive
+        yield "bus_up", "Whether the bus can be read.", lag is not None
+        if model:
+            yield "model_version", "The model being served.", model.version
+            yield "model_samples", "Samples that it had learned.", model.samples_seen
+            yield "model_timestamp_seconds", "When it was published.", model.time
+
+    def _labelled(self, report: Report) -> list[Metric]:
+        def gauge(name: str, doc: str, *labels: str) -> GaugeMetricFamily:
+            return GaugeMetricFamily(f"onstream_{name}", doc, labels=labels)
+
+        loss = gauge("loss", "Each term of the loss, as weighted, over recent updates.", "term")
+        memory = gauge("memory_samples", "Samples in each tier of memory.", "tier")
+        kept = gauge("class_memory_samples", "The same, by class.", "class", "tier")
+        recall = gauge("class_recall", "Held-out recall.", "class")
+        seen = CounterMetricFamily("onstream_class_samples", "Samples learned.", labels=["class"])
+        for term, value in report.losses.items():
+            loss.add_metric([term], value)
+        for tier in "short", "long":
+            memory.add_metric([tier], sum(_tiers(entry)[tier] for entry in report.classes))
         for entry in report.classes[: self._max_classes]:
+            seen.add_metric([entry.name], entry.samples_seen)
+            for tier, count in _tiers(entry).items():
+                kept.add_metric([entry.name, tier], count)
             if entry.recall is not None:
                 recall.add_metric([entry.name], entry.recall)
-        if recall.samples:
-            yield recall
+        return [loss, memory, kept, recall, seen]
+
+
+def _tiers(entry: ClassReport) -> dict[str, int]:
+    return {"short": entry.samples_in_fifo, "long": entry.samples_in_memory - entry.samples_in_fifo}
 
 
 class RequestMetrics:
@@ -74,10 +104,12 @@ class RequestMetrics:
             "onstream_http_request_duration_seconds",
             "Time to answer.",
             ["route"],
+            buckets=SECONDS,
             registry=registry,
         )
-        for route, status in IMAGE_ROUTES.items():
-            self._requests.labels(route, status)
+        for route, success in IMAGE_ROUTES.items():
+            for status in success, *USUAL_FAILURES:
+                self._requests.labels(route, status)
             self._seconds.labels(route)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -5,12 +5,24 @@ from typing import Annotated
 
 from anyio import CapacityLimiter, to_thread
 from fastapi import APIRouter, HTTPException, Query, Request
+from msgspec.structs import asdict
 
 from onstream_api import uploads
 from onstream_api.follower import Follower
+from onstream_api.gallery import Gallery
 from onstream_api.problems import RETRY
-from onstream_api.schemas import Accepted, ClassInfo, Guess, Prediction, Probe, Status
+from onstream_api.schemas import (
+    Accepted,
+    ClassInfo,
+    Guess,
+    Prediction,
+    Probe,
+    Status,
+    Stretch,
+    Thumbnail,
+)
 from onstream_core import images
+from onstream_core.messages import Span
 from onstream_core.records import Sample, check_class_count, clean_name, content_id
 from onstream_core.settings import Limits
 from onstream_core.snapshots import Snapshot
@@ -67,7 +79,7 @@ def image_routes(follower: Follower, limits: Limits, decoders: int) -> APIRouter
     return router
 
 
-def status_routes(follower: Follower) -> APIRouter:
+def status_routes(follower: Follower, gallery: Gallery) -> APIRouter:
     router = APIRouter(tags=["status"])
 
     @router.get("/status")
@@ -88,6 +100,22 @@ def status_routes(follower: Follower) -> APIRouter:
     def classes() -> list[ClassInfo]:
         """The classes learned so far, in the order that they appeared."""
         return [ClassInfo.model_validate(c, from_attributes=True) for c in follower.report.classes]
+
+    @router.get("/history")
+    def history() -> list[Stretch]:
+        """Arrivals and scores over the recent stream, oldest first."""
+        report = follower.report
+
+        def named(span: Span) -> Stretch:
+            arrivals = {report.classes[n].name: count for n, count in span.arrivals.items()}
+            return Stretch.model_validate(asdict(span) | {"arrivals": arrivals})
+
+        return list(map(named, report.trend))
+
+    @router.get("/samples")
+    def samples() -> list[Thumbnail]:
+        """Small copies of the stream's newest samples, newest first."""
+        return gallery.newest()
 
     @router.get("/healthz")
     async def healthz() -> Probe:

@@ -35,7 +35,23 @@ class ClassInfo(BaseModel):
     name: str
     samples_seen: int
     samples_in_memory: int
+    samples_in_fifo: int = Field(description="Those of them in the short-term tier.")
     recall: float | None = Field(description="On held-out samples, at the latest evaluation.")
+
+
+class Stretch(BaseModel):
+    samples_seen: int = Field(description="By its end. The scores are the latest at that time.")
+    arrivals: dict[str, int] = Field(description="Samples in it, for its commonest classes.")
+    accuracy: float | None
+    a_auc: float | None
+    klr: float | None
+    kgr: float | None
+
+
+class Thumbnail(BaseModel):
+    id: str
+    label: str
+    image: str = Field(description="A data URL.")
 
 
 class Probe(BaseModel):

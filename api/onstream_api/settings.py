@@ -1,11 +1,8 @@
 """The API's settings. Importing them does not import the web stack."""
 
-from dataclasses import dataclass
-
 from onstream_core.settings import Settings, setting
 
 
-@dataclass(frozen=True, kw_only=True)
 class ServerSettings(Settings):
     """The API"""
 
@@ -16,6 +13,9 @@ class ServerSettings(Settings):
     max_connections: int = setting(256, "Requests beyond this many connections get 503.", low=2)
     decoders: int = setting(2, "Images being decoded at one time.", low=1)
     max_metric_classes: int = setting(100, "Classes that get their own metric series.", low=0)
+    shown_samples: int = setting(
+        12, "Newest samples that the page and /samples show. 0 shows none.", low=0, high=100
+    )
     learner_timeout: float = setting(
         30.0, "Seconds without a report before the learner counts as down.", low=6
     )

@@ -28,13 +28,18 @@ def fit_record(data: bytes, limits: Limits) -> bytes:
     """`data` itself if a record can hold it, or else the same picture as a smaller JPEG."""
     side = SHRUNK_SIDE
     while len(data) > RECORD_BYTES:
-        with _opened(data, limits) as image:
-            picture = _upright_rgb(image)
-        picture.thumbnail((side, side))
-        file = io.BytesIO()
-        picture.save(file, "JPEG", quality=90)
-        data, side = file.getvalue(), side // 2
+        data, side = shrink(data, side, limits), side // 2
     return data
+
+
+def shrink(data: bytes, side: int, limits: Limits, format: str = "JPEG") -> bytes:
+    """The same picture, upright, and no larger than `side` either way."""
+    with _opened(data, limits) as image:
+        picture = _upright_rgb(image)
+    picture.thumbnail((side, side))
+    file = io.BytesIO()
+    picture.save(file, format, quality=90)
+    return file.getvalue()
 
 
 @contextmanager

@@ -32,7 +32,19 @@ class ClassReport(msgspec.Struct, frozen=True, kw_only=True):
     name: str
     samples_seen: int
     samples_in_memory: int
+    samples_in_fifo: int = 0  # of those
     recall: float | None
+
+
+class Span(msgspec.Struct, array_like=True):
+    """A stretch of the stream: what arrived in it, and the latest scores at its end."""
+
+    samples_seen: int  # by its end
+    arrivals: dict[int, int]  # by a class's place in `classes`; only the commonest are kept
+    accuracy: float | None = None
+    a_auc: float | None = None
+    klr: float | None = None
+    kgr: float | None = None
 
 
 class Report(Message, frozen=True, kw_only=True):
@@ -56,6 +68,11 @@ class Report(Message, frozen=True, kw_only=True):
     a_auc: float | None = None
     klr: float | None = None
     kgr: float | None = None
+    lambda_: float | None = None
+    learning_rate: float | None = None
+    losses: dict[str, float] = {}
+    checkpoint_time: float | None = None
+    trend: tuple[Span, ...] = ()
 
 
 class Announcement(Message, frozen=True, kw_only=True):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 
 from onstream_core.images import Pixels
 from onstream_core.networks import Classifier
@@ -39,13 +39,14 @@ class Model:
             np.isfinite(self.predict(probe)).all()
         )
 
-    @torch.no_grad()
     def predict(self, pixels: Pixels) -> NDArray[np.float32]:
         """[n, h, w, 3] → probabilities [n, classes]."""
-        self.network.eval()
-        device = self.network.head.weight.device
-        logits = [
-            self.network(self.preprocessing(chunk.to(device)))[:, : len(self.classes)]
-            for chunk in torch.from_numpy(pixels).split(CHUNK)
-        ]
-        return torch.cat(logits).softmax(1).cpu().numpy()
+        logits = infer(self.network, self.preprocessing, torch.from_numpy(pixels))
+        return logits[:, : len(self.classes)].softmax(1).cpu().numpy()
+
+
+@torch.no_grad()
+def infer(network: nn.Module, preprocessing: Preprocessing, pixels: Tensor) -> Tensor:
+    """The network's outputs for any number of images, without changing its weights."""
+    device = next(network.eval().parameters()).device
+    return torch.cat([network(preprocessing(chunk.to(device))) for chunk in pixels.split(CHUNK)])

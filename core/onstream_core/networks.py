@@ -1,8 +1,12 @@
 """The networks that a snapshot can name."""
 
 from collections.abc import Callable
+from functools import partial
+from typing import Self
 
 from torch import Tensor, nn
+
+MASKED = -1e4  # a logit as good as −∞ in a softmax, and zero times it is still zero
 
 
 def _conv_norm(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> list[nn.Module]:
@@ -33,9 +37,12 @@ class ResidualBlock(nn.Module):
         return nn.functional.relu(self.body(x) + self.shortcut(x))
 
 
-def resnet18() -> tuple[nn.Module, int]:
-    """ResNet-18 for small images: a 3×3 stem and no max-pool."""
-    layers = [*_conv_norm(3, 64), nn.ReLU()]
+def resnet18(*, large_images: bool = False) -> tuple[nn.Module, int]:
+    """ResNet-18. For small images it has a 3×3 stem and no max-pool."""
+    if large_images:
+        layers = [*_conv_norm(3, 64, 7, 2), nn.ReLU(), nn.MaxPool2d(3, 2, padding=1)]
+    else:
+        layers = [*_conv_norm(3, 64), nn.ReLU()]
     for inputs, outputs in (64, 64), (64, 128), (128, 256), (256, 512):
         layers += [ResidualBlock(inputs, outputs), ResidualBlock(outputs, outputs)]
     return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten()), 512
@@ -45,17 +52,37 @@ def resnet18() -> tuple[nn.Module, int]:
 BACKBONES: dict[str, Callable[[], tuple[nn.Module, int]]] = {
     "convnet": convnet,
     "resnet18": resnet18,
+    "resnet18-imagenet": partial(resnet18, large_images=True),
 }
 
 
-class Classifier(nn.Module):
-    """A backbone and a linear head."""
+class ClassMeans(nn.Linear):
+    """Scores each class by the cosine to its row, which ranks them as distance to the mean does."""
 
-    def __init__(self, backbone: str, rows: int) -> None:
+    TEMPERATURE = 0.05
+
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(nn.functional.normalize(input) / self.TEMPERATURE)
+
+
+HEADS: dict[str, type[nn.Linear]] = {"linear": nn.Linear, "means": ClassMeans}
+
+
+class Classifier(nn.Module):
+    """A backbone and a head."""
+
+    def __init__(self, name: str, backbone: nn.Module, head: nn.Linear) -> None:
         super().__init__()
-        self.name = backbone
-        self.backbone, features = BACKBONES[backbone]()
-        self.head = nn.Linear(features, rows)
+        self.name, self.backbone, self.head = name, backbone, head
+
+    @classmethod
+    def untrained(cls, name: str, rows: int, head: str = "linear") -> Self:
+        backbone, features = BACKBONES[name]()
+        return cls(name, backbone, HEADS[head](features, rows))
+
+    @property
+    def head_name(self) -> str:
+        return next(name for name, kind in HEADS.items() if type(self.head) is kind)
 
     def forward(self, images: Tensor) -> Tensor:
         logits: Tensor = self.head(self.backbone(images))

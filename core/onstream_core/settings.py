@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, dataclass_transform
 
 import msgspec
 
@@ -47,11 +47,11 @@ class Declaration:
     name: str
     type: Any
     default: Any
-    doc: str
-    low: float | None
-    high: float
-    flag: bool
-    secret: bool
+    doc: str = ""
+    low: float | None = None
+    high: float = math.inf
+    flag: bool = False
+    secret: bool = False
 
     @property
     def expects(self) -> str:
@@ -61,11 +61,12 @@ class Declaration:
             return "one of " + ", ".join(kinds)
         if typing.get_origin(kinds[0]) is Literal:
             return "one of " + ", ".join(typing.get_args(kinds[0]))
-        noun = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
+        nouns = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
+        noun = nouns.get(kinds[0], str(self.type))
         if self.low is None:
-            return noun[kinds[0]]
+            return noun
         bounds = f"from {self.low:g}" + (f" to {self.high:g}" if self.high < math.inf else " up")
-        return f"{noun[kinds[0]]} {bounds}"
+        return f"{noun} {bounds}"
 
     def check(self, given: object) -> Any:
         """Return `given` as the declared type. Text is parsed, as flags and variables need."""
@@ -82,15 +83,20 @@ class Declaration:
 
     def _parse(self, given: object) -> object:
         # Python reads numbers as people type them (.5, 10_000); msgspec takes only JSON's forms.
-        if self.low is None or given is None or isinstance(given, int):
+        is_number = {int, float} & {*(typing.get_args(self.type) or [self.type])}
+        if not is_number or given is None or isinstance(given, int):
             return given
         text = str(given).strip()
         return int(text) if text.isdecimal() else float(text)
 
 
+@dataclass_transform(kw_only_default=True, frozen_default=True)
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """A group of settings, checked on construction."""
+    """A group of settings, checked on construction. Each subclass is a frozen dataclass."""
+
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True, kw_only=True)(cls)
 
     def __post_init__(self) -> None:
         for name, declaration in declarations(type(self)).items():
@@ -103,7 +109,10 @@ class Settings:
 
 
 def declarations(group: type[Settings]) -> dict[str, Declaration]:
-    return {f.name: Declaration(f.name, f.type, f.default, **f.metadata) for f in fields(group)}
+    hints = typing.get_type_hints(group)
+    return {
+        f.name: Declaration(f.name, hints[f.name], f.default, **f.metadata) for f in fields(group)
+    }
 
 
 def refuse_unknown(names: Iterable[str], known: Collection[str], where: str) -> None:
@@ -116,7 +125,6 @@ def refuse_unknown(names: Iterable[str], known: Collection[str], where: str) -> 
             )
 
 
-@dataclass(frozen=True, kw_only=True)
 class Limits(Settings):
     """Limits on one sample"""
 
@@ -129,7 +137,6 @@ class Limits(Settings):
     max_classes: int = setting(10_000, "Most classes.", low=1)
 
 
-@dataclass(frozen=True, kw_only=True)
 class Storage(Settings):
     """The state folder and the bus"""
 

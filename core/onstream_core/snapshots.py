@@ -48,7 +48,7 @@ class SnapshotStore:
         tree = {
             "samples_seen": snapshot.samples_seen,
             "backbone": model.network.name,
-            "head": "linear",
+            "head": model.network.head_name,
             "preprocessing": asdict(model.preprocessing),
             "classes": model.classes,
             "weights": weights,
@@ -72,7 +72,7 @@ class SnapshotStore:
         if hashlib.sha256(data).hexdigest() != announced.sha256:
             raise StateError(f"{name} is not the one announced: check --snapshots or --state")
         tree = archive.decode(data, "snapshot", name)
-        network = Classifier(tree["backbone"], len(tree["classes"]))
+        network = Classifier.untrained(tree["backbone"], len(tree["classes"]), tree["head"])
         network.load_state_dict(tree["weights"])
         network.to(memory_format=torch.channels_last)
         model = Model(network, Preprocessing(**tree["preprocessing"]), tuple(tree["classes"]))
@@ -101,9 +101,7 @@ class SnapshotStore:
                 )
                 self._root = f"{root}/{self._subfolder}"
             yield self._files
-        except (
-            Exception
-        ) as error:  # Each file system raises its own types, which may quote the URL.
+        except Exception as error:  # Each file system has its own types, which may quote the URL.
             self._files = None
             cause = getattr(error, "strerror", None) or type(error).__name__
             raise StateError(

@@ -46,13 +46,18 @@ def prepare(
         "log.cleaner.dedupe.buffer.size": 8_000_000,  # The default is too much for this heap.
         **extra,
     }
+    cluster = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+    return format_storage(folder, properties, cluster, format_options)
+
+
+def format_storage(
+    folder: Path, properties: Mapping[str, object], cluster: str, options: Sequence[str] = ()
+) -> list[str]:
+    """Returns the command that runs a broker with just these properties."""
     file = folder / "server.properties"
     file.write_text("".join(f"{key}={value}\n" for key, value in properties.items()))
-    cluster = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
     tool = ["kafka.tools.StorageTool", "format", f"--cluster-id={cluster}", f"--config={file}"]
-    subprocess.run(
-        [*JAVA, LOG_LEVEL, *tool, *format_options], check=True, stdout=subprocess.DEVNULL
-    )
+    subprocess.run([*JAVA, LOG_LEVEL, *tool, *options], check=True, stdout=subprocess.DEVNULL)
     return [*JAVA, LOG_LEVEL, "kafka.Kafka", str(file)]
 
 

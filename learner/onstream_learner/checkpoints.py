@@ -1,6 +1,7 @@
 """A learner's whole state on disk, with its place in the log."""
 
 import logging
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -41,6 +42,7 @@ class Checkpoints:
         self._folder = state_folder / "checkpoints"
         self._held_out = self._folder / "held-out"
         self._kept: list[Kept] = []  # oldest first
+        self.saved_at: float | None = None
 
     @property
     def records_saved(self) -> int:
@@ -65,7 +67,7 @@ class Checkpoints:
                 path = self._held_out / archive.file_name(copy)
                 archive.save(path, "held-out set", held_out.state())
             archive.save(self._folder / archive.file_name(position.records), "checkpoint", tree)
-            self._kept = [*self._kept[-1:], _kept(position, copy)]
+            self._kept, self.saved_at = [*self._kept[-1:], _kept(position, copy)], time.time()
         except OSError as error:
             raise StateError(
                 f"cannot write a checkpoint in {self._folder} ({error.strerror}), "
@@ -79,8 +81,9 @@ class Checkpoints:
         """The newest that is whole, or None if none was ever written."""
         damage = []
         for number in reversed(archive.numbers(self._folder.glob("*"))):
+            file = self._folder / archive.file_name(number)
             try:
-                tree = archive.load(self._folder / archive.file_name(number), "checkpoint")
+                tree = archive.load(file, "checkpoint")
                 path = self._held_out / archive.file_name(tree["held_out"])
                 held_out = archive.load(path, "held-out set")
             except archive.DamagedError as error:
@@ -89,7 +92,7 @@ class Checkpoints:
             for problem in damage:
                 log.warning("%s; going back to the checkpoint before it", problem)
             position = msgspec.convert(tree["position"], Position)
-            self._kept = [_kept(position, tree["held_out"])]
+            self._kept, self.saved_at = [_kept(position, tree["held_out"])], file.stat().st_mtime
             return Checkpoint(position, tree["learner"], held_out)
         if damage:
             raise StateError(f"{damage[0]}: restore it from a backup, or start anew with --fresh")

@@ -1,5 +1,6 @@
 """The state folder as a whole: who is using it, and starting it anew."""
 
+import re
 import tempfile
 import time
 from collections.abc import Iterator
@@ -12,6 +13,11 @@ from onstream_core.errors import StateError
 
 RESULT = "result.json"
 LEARNED = ("checkpoints", RESULT)
+
+
+def safe_name(text: str) -> str:
+    """`text` as the name of one folder."""
+    return re.sub(r"[^\w+=.]+", "-", text).strip("-.")[-100:] or "-"
 
 
 @contextmanager

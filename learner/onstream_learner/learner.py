@@ -1,11 +1,10 @@
 """The learner: a function of the records that it is given. It has no clock and does no I/O."""
 
 import hashlib
-import math
 from dataclasses import asdict
-from fractions import Fraction
 from typing import Self
 
+import msgspec
 import numpy as np
 import torch
 
@@ -15,8 +14,9 @@ from onstream_core.model import Model
 from onstream_core.records import Marker, Record, Sample, Split, check_class_count, parse
 from onstream_core.settings import Limits
 from onstream_learner.evaluation import Scoreboard
+from onstream_learner.evaluation.trend import Trend
 from onstream_learner.ids import RecentIds, id_key
-from onstream_learner.methods import METHODS
+from onstream_learner.methods import find_method
 from onstream_learner.settings import LearnerSettings
 from onstream_learner.state import State
 
@@ -28,8 +28,9 @@ class Learner:
     def __init__(self, settings: LearnerSettings, limits: Limits) -> None:
         self.settings = settings
         self.limits = limits
-        self.method = METHODS[settings.method](settings)
+        self.method = find_method(settings.method)(settings)
         self.scoreboard = Scoreboard(settings)
+        self.trend = Trend(widest=settings.eval_every)
         self.class_numbers: dict[str, int] = {}  # of the classes trained on, by first appearance
         self.class_samples: list[int] = []
         self.samples_seen = 0
@@ -37,7 +38,6 @@ class Learner:
         self.stream_sha256 = hashlib.sha256().hexdigest()
         self._labels: set[str] = set()  # held-out classes too
         self._ids = RecentIds(settings.id_window)
-        self._update_rate = Fraction(str(settings.updates_per_sample))
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -45,7 +45,7 @@ class Learner:
 
     @property
     def updates(self) -> int:
-        return self.method.student.updates
+        return self.method.updates
 
     def model(self) -> Model:
         return self.method.model(self.classes)
@@ -56,12 +56,12 @@ class Learner:
             case Sample() as sample:
                 self._receive(sample)
             case Marker.BOUNDARY:
-                self._catch_up()
+                self.method.catch_up()
                 self.method.boundary()
+                self._evaluate(Marker.BOUNDARY)
             case Marker.END:
-                self._catch_up()
-                if self.samples_seen:
-                    self.scoreboard.evaluate(self.model(), self.samples_seen, last=True)
+                self.method.finish()
+                self._evaluate(Marker.END)
 
     def take(self, pixels: Pixels, label: str, key: int, split: Split | None = None) -> None:
         """Learn a decoded sample, or hold it out. Without a `split`, its id's `key` decides."""
@@ -90,6 +90,7 @@ class Learner:
             "ids": torch.from_numpy(np.array(self._ids.order, np.int64)),
             "method": self.method.state(),
             "scoreboard": self.scoreboard.state(),
+            "trend": msgspec.to_builtins(self.trend, str_keys=True),
         }
 
     def restore(self, state: State, held_out: State) -> Self:
@@ -103,6 +104,7 @@ class Learner:
         self.method.restore(state["method"])
         self.scoreboard.restore(state["scoreboard"])
         self.scoreboard.held_out.restore(held_out)
+        self.trend = msgspec.convert(state["trend"], Trend, str_keys=True)
         return self
 
     def _receive(self, sample: Sample) -> None:
@@ -122,12 +124,14 @@ class Learner:
             self.class_samples.append(0)
         self.class_samples[number] += 1
         self.samples_seen += 1
+        self.trend.arrive(number)
         self.method.observe(pixels, number)
         if not self.method.waiting:
-            self._catch_up()
+            self.method.catch_up()
         if self.scoreboard.due(self.samples_seen):
-            self.scoreboard.evaluate(self.model(), self.samples_seen)
+            self._evaluate()
 
-    def _catch_up(self) -> None:
-        for _ in range(math.floor(self.samples_seen * self._update_rate) - self.updates):
-            self.method.update()
+    def _evaluate(self, marker: Marker | None = None) -> None:
+        if self.samples_seen and len(self.scoreboard.held_out):
+            self.scoreboard.evaluate(self.model(), self.samples_seen, marker)
+            self.trend.score(self.scoreboard.history)

@@ -17,8 +17,8 @@ from onstream_core.records import Entry
 from onstream_core.settings import Limits
 from onstream_learner.checkpoints import Checkpoints
 from onstream_learner.learner import Learner
-from onstream_learner.presets import resolve
 from onstream_learner.reader import Log, Position, Reader
+from onstream_learner.resolving import resolve
 from onstream_learner.settings import LoopSettings
 
 POLL = 0.02  # seconds

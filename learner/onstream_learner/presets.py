@@ -1,38 +1,89 @@
-"""Completes a user's settings from the machine, the preset and the method."""
+"""Named sets of learning settings: two of ours, and the papers'."""
 
-import re
-from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
-import torch
-
-from onstream_core.errors import SettingError
-from onstream_learner.methods import METHODS
-from onstream_learner.settings import PRESETS, LearnerSettings
+Values = dict[str, Any]
 
 
-def resolve(given: Mapping[str, Any]) -> LearnerSettings:
-    device = find_device(LearnerSettings.pick(given).device)
-    values = {"preset": "cpu" if device == "cpu" else "gpu", **given, "device": device}
-    values = PRESETS[values["preset"]] | values
-    draft = LearnerSettings.pick(values)
-    settings = LearnerSettings.pick(METHODS[draft.method].defaults(draft) | values)
-    if settings.short_memory > settings.memory:
-        raise SettingError(
-            f"short_memory ({settings.short_memory}) is a part of memory ({settings.memory}), "
-            "and cannot be larger"
-        )
-    settings.teacher_rates()  # checks mu and c2
-    return settings
+class Preset(NamedTuple):
+    common: Values
+    by_method: dict[str, Values] = {}  # noqa: RUF012
+
+    def values(self, method: str) -> Values:
+        return self.common | self.by_method.get(method, {})
 
 
-def find_device(name: str) -> str:
-    if name == "auto":
-        return "cuda" if torch.cuda.is_available() else "cpu"
-    if name == "cpu":
-        return name
-    if not (cuda := re.fullmatch(r"cuda(?::(\d+))?", name)):
-        raise SettingError(f"device must be auto, cpu, cuda or cuda:N, not {name!r}")
-    if int(cuda[1] or 0) >= torch.cuda.device_count():
-        raise SettingError(f"this machine has no device {name}: use cpu")
-    return name
+GPU = {
+    "backbone": "resnet18",
+    "updates_per_sample": 1.0,
+    "learning_rate": 3e-4,
+    "mu": 10_000.0,
+    "copy_every": 10_000,
+    "cutmix": 0.5,
+    "randaugment": 2,
+    "eval_every": 100,
+}
+
+
+def _sdp(importance_every: int = 1, **values: Any) -> Preset:
+    """Section 6 of the SDP paper. Its figures come from its code, so `sdp` follows that here."""
+    common = GPU | {"estimator": "published"} | values
+    by_method: dict[str, Values] = {
+        "sdp": {"eta_rule": "code", "lambda_scales_rate": True, "train_head": False},
+        "gdumb": {"epochs": 256, "retrain_every": common["eval_every"]},
+        "clib": {"importance_every": importance_every},
+    }
+    return Preset(common, by_method)
+
+
+def _ucl(der: tuple[float, float, float], **values: Any) -> Preset:
+    """Appendix C of the UCL paper, at its online end: 50 updates for each 64 samples."""
+    common = {
+        "backbone": "resnet18",
+        "optimizer": "sgd",
+        "learning_rate": 0.1,
+        "batch_size": 128,
+        "updates_per_sample": 50 / 64,
+        "memory": 7000,
+        "copy_every": 1_000_000,  # iCaRL copies at the boundaries alone
+    }
+    half_new = {"short_memory": 64, "short_share": 0.5}
+    weights = dict(zip(("der_alpha", "der_beta", "learning_rate"), der, strict=True))
+    return Preset(common | values, {"der++": half_new | weights})
+
+
+PRESETS = {
+    "cpu": Preset({}),
+    "gpu": Preset(GPU),
+    "sdp-cifar10": _sdp(),
+    "sdp-cifar100": _sdp(memory=2000, updates_per_sample=3.0),
+    "sdp-tinyimagenet": _sdp(
+        backbone="resnet18-imagenet",
+        image_size=64,
+        memory=4000,
+        batch_size=32,
+        updates_per_sample=3.0,
+        eval_every=200,
+        knowledge_every=20_000,
+    ),
+    "sdp-imagenet": _sdp(
+        backbone="resnet18-imagenet",
+        image_size=224,
+        memory=20_000,
+        batch_size=256,
+        updates_per_sample=0.25,
+        eval_every=2000,
+        knowledge_every=100_000,
+        max_held_out=50_000,
+        importance_every=10,
+    ),
+    "ucl-cifar100": _ucl(der=(0.1, 0.5, 0.03)),
+    "ucl-miniimagenet": _ucl(der=(0.3, 0.8, 0.1), backbone="resnet18-imagenet", image_size=84),
+    "ucl-core50": _ucl(
+        der=(0.1, 1.0, 0.1),
+        backbone="resnet18-imagenet",
+        image_size=128,
+        memory=14_000,
+        max_held_out=45_000,
+    ),
+}

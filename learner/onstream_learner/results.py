@@ -15,13 +15,16 @@ from onstream_core import archive
 from onstream_core.messages import ClassReport, Report
 from onstream_learner.folder import RESULT
 from onstream_learner.loop import Loop
+from onstream_learner.methods.own import source_sha256
 
 FORMAT = 1
 
 
 def report(loop: Loop, *, running: bool = True) -> Report:
     learner, history = loop.learner, loop.learner.scoreboard.history
-    in_memory = learner.method.memory.class_sizes(len(learner.classes)).tolist()
+    method, count = learner.method, len(learner.classes)
+    in_memory = method.memory.class_sizes(count).tolist()
+    in_fifo = method.memory.class_sizes(count, method.memory.short).tolist()
     return Report(
         time=time.time(),
         running=running,
@@ -32,23 +35,27 @@ def report(loop: Loop, *, running: bool = True) -> Report:
         samples_repeated=learner.samples_repeated,
         held_out=len(learner.scoreboard.held_out),
         updates=learner.updates,
-        updates_dropped=int(learner.method.student.dropped),
+        updates_dropped=int(method.student.dropped),
         checkpoint_failures=loop.checkpoint_failures,
         classes=tuple(
             ClassReport(
                 name=name,
-                samples_seen=seen,
-                samples_in_memory=kept,
+                samples_seen=learner.class_samples[number],
+                samples_in_memory=in_memory[number],
+                samples_in_fifo=in_fifo[number],
                 recall=history.recall.get(name),
             )
-            for name, seen, kept in zip(
-                learner.classes, learner.class_samples, in_memory, strict=True
-            )
+            for number, name in enumerate(learner.classes)
         ),
         accuracy=history.accuracy,
         a_auc=history.a_auc,
         klr=history.klr,
         kgr=history.kgr,
+        lambda_=None if method.lambda_ is None else float(method.lambda_),
+        learning_rate=float(method.student.rate),
+        losses={name: float(mean) for name, mean in method.losses.items()},
+        checkpoint_time=loop.checkpoints.saved_at,
+        trend=tuple(learner.trend.spans),
     )
 
 
@@ -66,14 +73,17 @@ def write_result(loop: Loop, stream_settings: Mapping[str, Any]) -> dict[str, An
         "a_last": history.a_last,
         "klr_avg": history.mean_klr.value,
         "kgr_avg": history.mean_kgr.value,
+        **history.tasks.scores(),
         "recall": history.recall,
         "train_flops": method.flops,
-        "memory_bytes": method.store.pixels.nbytes,
+        "memory_bytes": method.memory_bytes,
         "model_bytes": method.model_bytes,
         "seconds": round(loop.position.seconds, 3),
         "eval_seconds": round(learner.scoreboard.seconds, 3),
         "weights_sha256": archive.digest(learner.model().network.state_dict()),
         "stream_sha256": learner.stream_sha256,
+        "log": loop.position.log,
+        "method_sha256": source_sha256(learner.settings.method),
         "config": {**stream_settings, **asdict(learner.settings), **asdict(learner.limits)},
         "versions": {"python": platform.python_version()}
         | {name: version(name) for name in ("onstream", "torch", "numpy", "pillow")},

@@ -1,48 +1,55 @@
-"""The learner's settings and presets. Importing them does not import torch."""
+"""The learner's settings. Importing them does not import torch."""
 
 import math
 import re
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 from onstream_core.errors import SettingError
 from onstream_core.settings import Settings, setting
 
-METHOD_CHOICES = ("short_memory", "short_share", "long_policy", "adjust_logits", "average_over")
-
-# The declared defaults are preset `cpu`.
-PRESETS: dict[str, dict[str, Any]] = {
-    "cpu": {},
-    "gpu": {
-        "backbone": "resnet18",
-        "updates_per_sample": 1.0,
-        "learning_rate": 3e-4,
-        "mu": 10_000.0,
-        "cutmix": 0.5,
-        "randaugment": 2,
-        "eval_every": 100,
-    },
-}
+Preset = Literal[
+    "cpu",
+    "gpu",
+    "sdp-cifar10",
+    "sdp-cifar100",
+    "sdp-tinyimagenet",
+    "sdp-imagenet",
+    "ucl-cifar100",
+    "ucl-miniimagenet",
+    "ucl-core50",
+]
 
 
-@dataclass(frozen=True, kw_only=True)
 class LearnerSettings(Settings):
     """Learning"""
 
-    preset: Literal["cpu", "gpu"] = setting(
+    # These defaults are preset `cpu`.
+    preset: Preset = setting(
         "cpu", "Defaults for the rest. Where CUDA is used, the default is gpu.", flag=True
     )
-    method: Literal["er", "sdp", "ucl-sdp"] = setting("ucl-sdp", "How to learn.", flag=True)
-    backbone: Literal["convnet", "resnet18"] = setting("convnet", "The network.", flag=True)
+    method: str = setting(
+        "ucl-sdp",
+        "One of ucl-sdp, sdp, er, finetune, der++, mir, gdumb, clib, icarl and scr, "
+        "or your own as FILE.py:CLASS.",
+        flag=True,
+    )
+    backbone: Literal["convnet", "resnet18", "resnet18-imagenet"] = setting(
+        "convnet", "The network.", flag=True
+    )
     device: str = setting("auto", "auto, cpu, cuda or cuda:N.", flag=True)
     seed: int = setting(0, "Seeds the stream and the learner.", low=0, flag=True)
     image_size: int = setting(32, "Images are resized to this side.", low=8, high=1024, flag=True)
     batch_size: int = setting(16, "Samples in one update.", low=2, flag=True)
     updates_per_sample: float = setting(0.25, "Updates that a sample earns.", low=0, flag=True)
+    flops_per_sample: float | None = setting(
+        None, "Let a sample earn this many training FLOPs instead of updates.", low=0, flag=True
+    )
     optimizer: Literal["adam", "sgd"] = setting("adam", "The optimiser.")
     learning_rate: float = setting(1e-3, "The optimiser's rate.", low=0)
 
-    memory: int = setting(500, "Samples kept for replay, in both tiers.", low=1, flag=True)
+    memory: int = setting(
+        500, "Samples kept for replay, in both tiers. With 0, the newest batch.", low=0, flag=True
+    )
     short_memory: int = setting(
         16, "How many of those form the FIFO. The method sets the default.", low=0, flag=True
     )
@@ -58,6 +65,10 @@ class LearnerSettings(Settings):
     average_over: int = setting(
         100, "Serve weights averaged over this many updates. The method sets the default.", low=1
     )
+    head: Literal["linear", "means"] = setting(
+        "linear",
+        "Answer by the trained head, or the nearest class mean. The method sets the default.",
+    )
 
     crop: bool = setting(True, "Shift each image by up to an eighth of its side.")
     flip: bool = setting(True, "Mirror half of the images.")
@@ -65,6 +76,10 @@ class LearnerSettings(Settings):
     randaugment: int = setting(0, "RandAugment operations for each image.", low=0, high=10)
     magnitude: int = setting(9, "RandAugment's strength.", low=0, high=30)
 
+    teacher: Literal["sdp", "average", "periodic", "logits", "features", "none"] = setting(
+        "sdp", "What SDP's loss distils from."
+    )
+    fixed_lambda: float | None = setting(None, "Use this λ throughout.", low=0, high=1)
     mu: float = setting(2500.0, "μ: the mean age of SDP's teacher, in updates.", low=2)
     c2: float = setting(0.75, "c²: that age's variance, over μ².", low=0, high=1)
     confidence_window: int = setting(100, "Arrivals of each class that λ is taken from.", low=1)
@@ -75,6 +90,19 @@ class LearnerSettings(Settings):
         False, "Multiply the learning rate by λ, as SDP's code does."
     )
     train_head: bool = setting(True, "SDP's code leaves the head at its random start.")
+
+    copy_every: int = setting(
+        2500, "Updates between the frozen copies of iCaRL, or of a periodic teacher.", low=1
+    )
+    der_alpha: float = setting(0.5, "DER++'s weight for the stored logits.", low=0)
+    der_beta: float = setting(0.5, "DER++'s weight for the replayed labels.", low=0)
+    candidates: int = setting(50, "Samples that MIR chooses its replay from.", low=1)
+    retrain_every: int = setting(2000, "Samples between GDumb's trainings.", low=1)
+    epochs: int | None = setting(
+        None, "Of each. Default: the updates that those samples earn.", low=1
+    )
+    importance_every: int = setting(10, "Updates between CLIB's passes over the memory.", low=1)
+    temperature: float = setting(0.07, "Of SCR's contrastive loss.", low=0.001)
 
     holdout: float = setting(
         0.1, "Share of samples without a split that is held out.", low=0, high=0.9, flag=True
@@ -100,7 +128,6 @@ class LearnerSettings(Settings):
         return (1 + root) / scale, (1 - root) / scale
 
 
-@dataclass(frozen=True, kw_only=True)
 class LoopSettings(Settings):
     """Checkpoints and publishing"""
 

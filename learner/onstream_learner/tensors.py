@@ -14,3 +14,8 @@ def upload(array: NDArray[Any], device: torch.device) -> Tensor:
 def with_rows(tensor: Tensor, rows: int, fill: float = 0.0) -> Tensor:
     """`tensor`, extended to `rows` rows."""
     return torch.cat([tensor, tensor.new_full((rows - len(tensor), *tensor.shape[1:]), fill)])
+
+
+def mean_where(values: Tensor, chosen: Tensor) -> Tensor:
+    """The mean of the chosen values, or 0 if there are none."""
+    return (values * chosen).sum() / chosen.sum().clamp_min(1)

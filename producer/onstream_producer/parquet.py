@@ -5,8 +5,9 @@ import json
 import logging
 import math
 import re
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +15,7 @@ import pyarrow.parquet as pq
 
 from onstream_core.errors import DataError
 from onstream_core.records import Split
-from onstream_producer.datasets import Dataset
+from onstream_producer.datasets import Dataset, Indices
 
 SPLIT_WORDS = {
     **dict.fromkeys(("train", "training"), Split.TRAIN),
@@ -25,26 +26,33 @@ SPLIT_WORDS = {
 log = logging.getLogger(__name__)
 
 
-def read(path: Path, label_column: str | None) -> Dataset:
-    """Read a file or a folder, whole. Validation files and rows without a label are left out."""
-    images: list[bytes] = []
-    names: list[str] = []
-    splits: list[Split] = []
-    for split, files in _find_files(path).items():
-        for file in files:
-            for image, name in _read_rows(file, label_column):
-                images.append(image)
-                names.append(name)
-                splits.append(split)
-    if Split.TRAIN not in splits:
+class Row(NamedTuple):
+    image: bytes
+    label: str
+    split: Split
+    bucket: Any
+
+
+def read(path: Path, label_column: str | None, bucket_column: str | None = None) -> Dataset:
+    """Read a file or a folder, whole. Rows without a label are left out."""
+    rows = [
+        row
+        for split, files in _find_files(path).items()
+        for file in files
+        for row in _read_rows(file, split, label_column, bucket_column)
+    ]
+    if not any(row.split is Split.TRAIN for row in rows):
         raise DataError(f"{path} has no labelled training images: add a train-*.parquet file")
+    images, names, splits, buckets = zip(*rows, strict=True)
     sha = hashlib.sha256(json.dumps([names, splits]).encode())
     for image in images:
         sha.update(image)
     classes, labels = np.unique(np.array(names, object), return_inverse=True)
-    is_train = np.array([split is Split.TRAIN for split in splits])
-    train, test = np.flatnonzero(is_train), np.flatnonzero(~is_train)
-    return Dataset(sha.hexdigest()[:12], list(classes), labels, images.__getitem__, train, test)
+    train, val, test = (np.flatnonzero(np.array(splits) == split) for split in Split)
+    name = sha.hexdigest()[:12]
+    return Dataset(
+        name, list(classes), labels, images.__getitem__, train, val, test, _ranks(buckets)
+    )
 
 
 def _find_files(path: Path) -> dict[Split, list[Path]]:
@@ -63,7 +71,7 @@ def _find_files(path: Path) -> dict[Split, list[Path]]:
         log.warning("%s is left out, since its name has no `train` or `test` in it", file)
     if len(folders := sorted({str(file.parent) for file in train})) > 1:
         raise DataError(f"{path} holds several data sets: choose one, such as {folders[0]}")
-    return {Split.TRAIN: train, Split.TEST: found.get(Split.TEST, [])}
+    return {Split.TRAIN: train} | {split: found.get(split, []) for split in (Split.TEST, Split.VAL)}
 
 
 def _split_of(file: Path) -> Split | None:
@@ -79,7 +87,9 @@ def _split_of(file: Path) -> Split | None:
     return splits.pop() if splits else None
 
 
-def _read_rows(file: Path, label_column: str | None) -> list[tuple[bytes, str]]:
+def _read_rows(
+    file: Path, split: Split, label_column: str | None, bucket_column: str | None
+) -> list[Row]:
     try:
         table = pq.ParquetFile(file).read()
         info = json.loads((table.schema.metadata or {}).get(b"huggingface", "{}"))
@@ -87,17 +97,46 @@ def _read_rows(file: Path, label_column: str | None) -> list[tuple[bytes, str]]:
         raise DataError(f"{file} is not a whole Parquet file: fetch it again") from error
     features = info.get("info", {}).get("features", {})
     column = label_column or _label_column(file, table.column_names, features)
-    if column not in table.column_names:
-        raise DataError(
-            f"{file} has no column {column!r}: "
-            f"set label_column to one of {', '.join(table.column_names)}"
-        )
-    names = _names(file, table[column].to_pylist(), features.get(column, {}).get("names"))
+    labels = _column(file, table, column, "label_column")
+    names = _names(file, labels, features.get(column, {}).get("names"))
     if unlabelled := names.count(None):
         log.warning("%s has %d rows without a label, which are left out", file, unlabelled)
-    rows = zip(_images(file, table), names, strict=True)
+    buckets = [None] * len(names)
+    if bucket_column and split is Split.TRAIN:
+        buckets = _column(file, table, bucket_column, "bucket_column")
+        if any(bucket is None or bucket != bucket for bucket in buckets):
+            raise DataError(f"{file} has rows with no {bucket_column}: give each its time bucket")
     # A row without an image still goes out, so that the learner counts it as rejected.
-    return [(image or b"", name) for image, name in rows if name is not None]
+    return [
+        Row(image or b"", name, split, bucket)
+        for image, name, bucket in zip(_images(file, table), names, buckets, strict=True)
+        if name is not None
+    ]
+
+
+def _column(file: Path, table: pa.Table, name: str, setting: str) -> list[Any]:
+    if name not in table.column_names:
+        raise DataError(
+            f"{file} has no column {name!r}: "
+            f"set {setting} to one of {', '.join(table.column_names)}"
+        )
+    values: list[Any] = table[name].to_pylist()
+    return values
+
+
+def _ranks(buckets: Sequence[Any]) -> Indices:
+    """Numbers and dates sort as they are. So do the numbers within text: 9 comes before 10."""
+
+    def natural(bucket: Any) -> Any:
+        if not isinstance(bucket, str):
+            return bucket
+        return [int(part) if n % 2 else part for n, part in enumerate(re.split(r"(\d+)", bucket))]
+
+    try:
+        rank = {b: n for n, b in enumerate(sorted({*buckets} - {None}, key=natural))}
+    except TypeError:
+        raise DataError("the time buckets cannot be sorted: use numbers, dates or text") from None
+    return np.array([rank.get(bucket, 0) for bucket in buckets])
 
 
 def _label_column(file: Path, columns: list[str], features: dict[str, Any]) -> str:

@@ -1,59 +1,72 @@
-"""A data set as a finite log: the test split, the training samples as they arrive, and an end."""
+"""A data set as a log: the test split, the training samples as they arrive, and an end."""
 
 import hashlib
+import sys
 from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 
 from onstream_core import images
-from onstream_core.errors import DataError, SampleError, SettingError
+from onstream_core.errors import SampleError
 from onstream_core.records import Marker, Record, Sample, Split
 from onstream_core.settings import Limits
-from onstream_producer import parquet
-from onstream_producer.datasets import Dataset
-from onstream_producer.schedules import arrival_order, arrival_times
+from onstream_producer.datasets import Dataset, Indices
+from onstream_producer.schedules import schedule
 from onstream_producer.settings import StreamSettings
+from onstream_producer.sources import open_data
 
-DEMO = Path(__file__).parent / "demo"
-LAP = 0  # the last part of an id; a stream that repeated its data would count up from here
+BOUNDARY = -1  # in place of an item
 
 
 class Stream:
-    def __init__(self, settings: StreamSettings, limits: Limits) -> None:
+    """One that loops has no end. Each lap repeats the training samples, under new ids."""
+
+    def __init__(
+        self, settings: StreamSettings, limits: Limits, data: Dataset | None = None
+    ) -> None:
+        """`data` is what the settings name, if that has been opened already."""
         rng = np.random.default_rng([settings.seed, 1])  # not the numbers that the learner draws
-        data = _open(settings).with_test_split()
+        data = (data or open_data(settings)).evaluated_on(settings.eval_split)
         if settings.limit:
             data = data.limited(settings.limit, rng)
-        periods = settings.periods if settings.stream == "periodic" else 1
-        times = arrival_times(data.labels[data.train], settings.sigma, periods, rng)
-        self._items = np.concatenate([data.test, data.train[arrival_order(times, rng)]])
+        tasks = schedule(data, settings, rng)
+        self._lap: Indices = np.concatenate([np.append(task, BOUNDARY) for task in tasks])[:-1]
+        self._boundaries = np.flatnonzero(self._lap == BOUNDARY)
         self.settings, self._data, self._limits = settings, data, limits
-        self.test_samples, self.train_samples = len(data.test), len(data.train)
-        self.identity = hashlib.sha256(data.name.encode() + self._items.tobytes()).hexdigest()
+        self.test_samples = len(data.test)
+        self.train_samples = None if settings.loop else len(data.train)
+        content = data.name.encode() + data.test.tobytes() + self._lap.tobytes()
+        self.identity = hashlib.sha256(content + b"loop" * settings.loop).hexdigest()
 
     def __len__(self) -> int:
-        return len(self._items) + 1
+        return sys.maxsize if self.settings.loop else self.test_samples + len(self._lap) + 1
 
     def record(self, position: int) -> Record:
-        return (self.sample(position) if position < len(self._items) else Marker.END).record()
+        if position == len(self) - 1:
+            return Marker.END.record()
+        is_boundary = self._item(position)[0] == BOUNDARY
+        return (Marker.BOUNDARY if is_boundary else self.sample(position)).record()
 
     def sample(self, position: int) -> Sample:
-        data, item = self._data, int(self._items[position])
+        data, (item, lap) = self._data, self._item(position)
         image = data.image(item)
         with suppress(SampleError):  # The learner is the one to set a bad image aside and count it.
             image = images.fit_record(image, self._limits)
         split = Split.TEST if position < self.test_samples else Split.TRAIN
-        return Sample(f"{data.name}:{item}:{LAP}", image, data.classes[data.labels[item]], split)
+        return Sample(f"{data.name}:{item}:{lap}", image, data.classes[data.labels[item]], split)
 
     def train_samples_before(self, offset: int) -> int:
-        return min(max(offset - self.test_samples, 0), self.train_samples)
+        played = min(max(offset, self.test_samples), len(self) - 1) - self.test_samples
+        laps, place = divmod(played, len(self._lap))
+        return laps * len(self._data.train) + place - int((self._boundaries < place).sum())
 
+    def arrivals(self) -> tuple[list[str], Indices]:
+        """The classes' names, and each training sample's class, in the order of one lap."""
+        return self._data.classes, self._data.labels[self._lap[self._lap != BOUNDARY]]
 
-def _open(settings: StreamSettings) -> Dataset:
-    if not settings.data:
-        raise SettingError("no data was given: add --data FOLDER, or --data demo")
-    path = DEMO if settings.data == "demo" else Path(settings.data).expanduser()
-    if not path.exists():
-        raise DataError(f"{path} does not exist: give --data a folder of Parquet files, or demo")
-    return parquet.read(path, settings.label_column)
+    def _item(self, position: int) -> tuple[int, int]:
+        """With its lap."""
+        if position < self.test_samples:
+            return int(self._data.test[position]), 0
+        lap, place = divmod(position - self.test_samples, len(self._lap))
+        return int(self._lap[place]), lap

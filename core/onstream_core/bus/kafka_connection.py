@@ -20,6 +20,7 @@ from onstream_core.settings import Storage
 FETCH_WAIT_MS = 100
 RECOUNT_EVERY = 5  # seconds between looks for new partitions
 BROKER_DEFAULT = -1
+PROBE, COMMITTER = "probe", "committer"  # consumers that read no records
 
 
 class Connection:
@@ -30,7 +31,7 @@ class Connection:
         self._shared = {"bootstrap_servers": storage.brokers, **options}
         self._admin = AIOKafkaAdminClient(**self._shared)
         self._producer: AIOKafkaProducer | None = None
-        self._consumers: dict[Topic | None, AIOKafkaConsumer] = {}  # None's only asks for offsets
+        self._consumers: dict[str, AIOKafkaConsumer] = {}  # by topic, or PROBE or COMMITTER
         self._positions: dict[TopicPartition, int] = {}
         self._locks: defaultdict[object, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._sample_partitions, self._counted_at = 0, 0.0
@@ -89,9 +90,13 @@ class Connection:
         return [range(starts[partition], ends[partition]) for partition in partitions]
 
     async def commit(self, offsets: Sequence[int]) -> None:
-        async with self._locks[Topic.SAMPLES]:
-            consumer = await self._assigned(Topic.SAMPLES)
-            await consumer.commit(dict(zip(sorted(consumer.assignment()), offsets, strict=False)))
+        """Only this consumer is in the group, so a service that only reads needs no group."""
+        async with self._locks[COMMITTER]:
+            consumer = self._consumers.get(COMMITTER) or await self._start_consumer(COMMITTER)
+            if consumer.assignment() != set(partitions := await self._partitions(Topic.SAMPLES)):
+                consumer.assign(partitions)
+                consumer.pause(*partitions)
+            await consumer.commit(dict(zip(partitions, offsets, strict=False)))
 
     async def close(self, seconds: float) -> None:
         clients = [*self._consumers.values(), *([self._producer] if self._producer else [])]
@@ -188,8 +193,8 @@ class Connection:
         return [_entry(message) for batch in batches.values() for message in batch]
 
     async def _probe(self) -> AIOKafkaConsumer:
-        async with self._locks["probe"]:
-            return self._consumers.get(None) or await self._start_consumer(None)
+        async with self._locks[PROBE]:
+            return self._consumers.get(PROBE) or await self._start_consumer(PROBE)
 
     async def _assigned(self, topic: Topic) -> AIOKafkaConsumer:
         """Assigned, not subscribed: a group would evict a learner that is busy with a long step."""
@@ -200,10 +205,10 @@ class Connection:
                 self._positions.pop(partition, None)
         return consumer
 
-    async def _start_consumer(self, topic: Topic | None) -> AIOKafkaConsumer:
+    async def _start_consumer(self, role: str) -> AIOKafkaConsumer:
         group = self._settings.kafka_group or f"{self._storage.topic_prefix}.learner"
-        self._consumers[topic] = consumer = AIOKafkaConsumer(
-            group_id=group if topic is Topic.SAMPLES else None,
+        self._consumers[role] = consumer = AIOKafkaConsumer(
+            group_id=group if role == COMMITTER else None,
             enable_auto_commit=False,
             auto_offset_reset="none",  # The other choices jump over expired offsets in silence.
             isolation_level="read_committed",

@@ -1,7 +1,6 @@
 """How to reach a Kafka cluster, and the topics wanted there. This does not import aiokafka."""
 
 import ssl
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,7 +12,6 @@ DAY_MS = 86_400_000
 MAX_MESSAGE = 16 * MB  # a report on 10,000 classes with long names
 
 
-@dataclass(frozen=True, kw_only=True)
 class KafkaSettings(Settings):
     """Kafka"""
 

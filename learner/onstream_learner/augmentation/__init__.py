@@ -17,8 +17,13 @@ class Augmentation:
         self._columns = [3, 5, *[2] * settings.randaugment]
         self.noise_width = sum(self._columns)
 
-    def __call__(self, pixels: Tensor, targets: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-        """uint8 [n, h, w, 3], one-hot [n, classes] and [n, noise_width] → pixels and targets."""
+    def __call__(
+        self, pixels: Tensor, targets: Tensor, noise: Tensor, mixable: Tensor | bool = True
+    ) -> tuple[Tensor, Tensor]:
+        """uint8 [n, h, w, 3], one-hot [n, classes] and [n, noise_width] → pixels and targets.
+
+        CutMix pastes only into the images that are `mixable` [n].
+        """
         settings = self._settings
         for_crop, for_cutmix, *for_randaugment = noise.split(self._columns, dim=1)
         reach = settings.image_size // 8 if settings.crop else 0
@@ -26,5 +31,5 @@ class Augmentation:
         for columns in for_randaugment:
             pixels = randaugment(pixels, columns, settings.magnitude / 30)
         if settings.cutmix:
-            pixels, targets = cutmix(pixels, targets, for_cutmix, settings.cutmix)
+            pixels, targets = cutmix(pixels, targets, for_cutmix, settings.cutmix * mixable)
         return pixels, targets

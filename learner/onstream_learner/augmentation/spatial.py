@@ -18,7 +18,9 @@ def crop_and_flip(pixels: Tensor, noise: Tensor, reach: int, flip: bool) -> Tens
     return pixels.reshape(-1, 3).index_select(0, sources.flatten()).view(pixels.shape)
 
 
-def cutmix(pixels: Tensor, targets: Tensor, noise: Tensor, chance: float) -> tuple[Tensor, Tensor]:
+def cutmix(
+    pixels: Tensor, targets: Tensor, noise: Tensor, chance: Tensor | float
+) -> tuple[Tensor, Tensor]:
     """CutMix (Yun et al., 2019) on a `chance` of batches, with a partner and a box an image."""
     side = pixels.shape[1]
     centres, area, order, coin = noise[:, :2], noise[:, 2], noise[:, 3], noise[0, 4]

@@ -2,6 +2,8 @@
 
 from msgspec import Struct, field
 
+from onstream_learner.evaluation.tasks import Tasks
+
 
 class Point(Struct):
     samples_seen: int
@@ -33,6 +35,7 @@ class History(Struct):
     early_accuracy: Mean = field(default_factory=Mean)
     mean_klr: Mean = field(default_factory=Mean)
     mean_kgr: Mean = field(default_factory=Mean)
+    tasks: Tasks = field(default_factory=Tasks)
     recall: dict[str, float] = {}
     klr: float | None = None
     kgr: float | None = None

@@ -8,6 +8,7 @@ import torch
 
 from onstream_core.images import Pixels
 from onstream_core.model import CHUNK, Model
+from onstream_core.records import Marker
 from onstream_learner.evaluation import knowledge
 from onstream_learner.evaluation.held_out import HeldOut
 from onstream_learner.evaluation.history import History, Point
@@ -38,10 +39,8 @@ class Scoreboard:
         step = every if samples_seen >= every else max(8, 2 ** (samples_seen.bit_length() - 2))
         return samples_seen % step == 0 or self._comparison_due(samples_seen)
 
-    def evaluate(self, model: Model, samples_seen: int, *, last: bool = False) -> None:
-        """Score the model. The `last` evaluation of a stream also gives A_last."""
-        if not len(self.held_out):
-            return
+    def evaluate(self, model: Model, samples_seen: int, marker: Marker | None = None) -> None:
+        """Score the model. A boundary also scores each task, and the end gives A_last."""
         started, history, truth = time.perf_counter(), self.history, self.held_out.labels
         numbers = np.array([self._number(name) for name in model.classes])
         learned = np.isin(truth, numbers)
@@ -59,8 +58,13 @@ class Scoreboard:
             for name, number in zip(model.classes, numbers, strict=True)
             if number < len(totals) and totals[number]
         }
-        if last:
+        if marker is Marker.END:
             history.a_last = float(right.mean())
+        if marker is Marker.BOUNDARY or (marker and history.tasks.count):
+            size = len(self._numbers)
+            history.tasks.close(
+                np.bincount(truth, right, size)[numbers], np.bincount(truth, None, size)[numbers]
+            )
         if compare:
             point.klr, point.kgr = self._compare(answers, samples_seen, len(model.classes))
         if not is_new:

@@ -20,9 +20,13 @@ def reservoir(held: Indices, newcomer: int, offered: int, rng: np.random.Generat
 
 def balanced(held: Indices, newcomer: int, offered: int, rng: np.random.Generator) -> int:
     """Evict a random sample of the largest class, counting the newcomer."""
-    labels = np.append(held, newcomer)
+    return int(rng.choice(largest_classes(np.append(held, newcomer))))
+
+
+def largest_classes(labels: Indices) -> Indices:
+    """The positions of the samples whose class is as large as any."""
     class_size = np.bincount(labels)[labels]
-    return int(rng.choice(np.flatnonzero(class_size == class_size.max())))
+    return np.flatnonzero(class_size == class_size.max())
 
 
 POLICIES: dict[str, Policy] = {"reservoir": reservoir, "balanced": balanced}

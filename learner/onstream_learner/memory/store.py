@@ -6,6 +6,7 @@ from torch import Tensor
 from onstream_core.errors import SettingError
 from onstream_core.images import Pixels
 from onstream_learner.memory.policies import Indices
+from onstream_learner.state import State
 from onstream_learner.tensors import upload
 
 
@@ -25,3 +26,9 @@ class Store:
 
     def gather(self, slots: Indices) -> Tensor:
         return self.pixels.index_select(0, upload(slots, self.pixels.device))
+
+    def state(self) -> State:
+        return {"pixels": self.pixels}
+
+    def restore(self, state: State) -> None:
+        self.pixels.copy_(state["pixels"])

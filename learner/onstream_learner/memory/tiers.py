@@ -19,11 +19,16 @@ class Memory:
         self.short: Indices = np.empty(0, np.int64)  # slots, oldest first
         self.long: Indices = np.empty(0, np.int64)
         self._offered = 0
-        self._policy = POLICIES[policy]
+        self.policy = POLICIES[policy]
         self._rng = rng
 
     def __len__(self) -> int:
         return len(self.short) + len(self.long)
+
+    @property
+    def slots(self) -> Indices:
+        """Those that hold a sample."""
+        return np.flatnonzero(self.labels != FREE)
 
     def add(self, label: int) -> int | None:
         """The slot for a new sample, or None if it is not kept."""
@@ -49,19 +54,27 @@ class Memory:
         return np.concatenate(
             [
                 self._rng.choice(tier, part, replace=part > len(tier))
-                for tier, part in self._parts(count, short_share)
+                for tier, part in self.parts(count, short_share)
             ]
         )
+
+    def parts(self, count: int, short_share: float) -> list[tuple[Indices, int]]:
+        """The tiers that such a draw takes from, the FIFO first, and how many from each."""
+        if not len(self.short) or not len(self.long):
+            return [(self.short if len(self.short) else self.long, count)]
+        from_short = int(np.ceil(round(count * short_share, 6)))
+        return [(self.short, from_short), (self.long, count - from_short)]
 
     def expected_shares(self, count: int, short_share: float, classes: int) -> NDArray[np.float64]:
         """The share of such a draw that each class has on average."""
         shares = np.zeros(classes)
-        for tier, part in self._parts(count, short_share):
+        for tier, part in self.parts(count, short_share):
             shares += np.bincount(self.labels[tier], minlength=classes) * (part / count / len(tier))
         return shares
 
-    def class_sizes(self, classes: int) -> Indices:
-        return np.bincount(self.labels[self.labels != FREE], minlength=classes)
+    def class_sizes(self, classes: int, slots: Indices | None = None) -> Indices:
+        """In both tiers, or in these slots."""
+        return np.bincount(self.labels[self.slots if slots is None else slots], minlength=classes)
 
     def state(self) -> State:
         arrays = {name: getattr(self, name).tolist() for name in ("labels", "short", "long")}
@@ -71,12 +84,6 @@ class Memory:
         for name in "labels", "short", "long":
             setattr(self, name, np.array(state[name], np.int64))
         self._offered = state["offered"]
-
-    def _parts(self, count: int, short_share: float) -> list[tuple[Indices, int]]:
-        if not len(self.short) or not len(self.long):
-            return [(self.short if len(self.short) else self.long, count)]
-        from_short = int(np.ceil(round(count * short_share, 6)))
-        return [(self.short, from_short), (self.long, count - from_short)]
 
     def _eject(self) -> None:
         slot, self.short = self.short[0], self.short[1:]
@@ -90,7 +97,7 @@ class Memory:
         self._offered += 1
         if len(self.long) < self.long_size:
             return True
-        position = self._policy(self.labels[self.long], label, self._offered, self._rng)
+        position = self.policy(self.labels[self.long], label, self._offered, self._rng)
         if position >= len(self.long):
             return False
         self.labels[self.long[position]] = FREE

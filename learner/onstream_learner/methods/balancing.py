@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from onstream_learner.state import State
-from onstream_learner.tensors import upload, with_rows
+from onstream_learner.tensors import mean_where, upload, with_rows
 
 TINY = 1e-8
 
@@ -29,8 +29,9 @@ def eta(logits: Tensor, targets: Tensor, head: Tensor, drift: Tensor, rule: str)
     """
     of_entropy, of_distillation = (logits.softmax(1) - targets) @ head, 2 * drift
     dim = 1 if rule == "code" else None
-    ratio: Tensor = of_entropy.norm(dim=dim) / (of_distillation.norm(dim=dim) + TINY)
-    return ratio.mean()
+    size = of_distillation.norm(dim=dim)
+    # A sample with nothing to distil, such as one with no stored outputs, has no ratio.
+    return mean_where(of_entropy.norm(dim=dim) / (size + TINY), size > 0)
 
 
 class Confidence:

@@ -1,22 +1,29 @@
 """What all methods share: a student, a two-tier memory, and how a batch is drawn from it."""
 
+import math
 from abc import ABC, abstractmethod
-from typing import Any, NamedTuple
+from fractions import Fraction
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from onstream_core.images import Pixels
-from onstream_core.model import Model, Preprocessing
+from onstream_core.model import Model, Preprocessing, infer
+from onstream_core.networks import MASKED, Classifier
+from onstream_learner import state as states
 from onstream_learner.augmentation import Augmentation
 from onstream_learner.memory import Memory, Store
+from onstream_learner.memory.policies import Indices
+from onstream_learner.methods.class_means import class_means
 from onstream_learner.methods.student import Student
 from onstream_learner.settings import LearnerSettings
 from onstream_learner.state import State
 from onstream_learner.tensors import upload
 
-MASKED = -1e4  # as good as −∞ in a softmax, and zero times it is still zero
+LOSS_SPAN = 50  # updates over which the losses that are reported are averaged
+ALWAYS_SAVED = ("student", "memory", "store", "samples", "updates", "flops")
 
 
 class Batch(NamedTuple):
@@ -24,37 +31,73 @@ class Batch(NamedTuple):
 
     pixels: Tensor  # uint8 [n, h, w, 3]
     labels: Tensor  # [n]
+    slots: Tensor  # [n], their places in memory
+    new: Tensor  # bool [n]: from the FIFO, whose samples come first
     noise: Tensor  # [n, k], all the randomness of augmentation
     offsets: Tensor  # [head rows], added to the logits: masks spare rows, and adjusts the others
 
+    @property
+    def known(self) -> Tensor:
+        """bool [head rows]: those that stand for a class."""
+        return self.offsets > MASKED
+
+    def rows(self, index: Tensor | slice) -> "Batch":
+        """Some of the samples."""
+        return Batch._make([*(column[index] for column in self[:-1]), self.offsets])
+
 
 class Method(ABC):
+    """A way to learn. A subclass writes `step`, and overrides whatever else it does differently.
+
+    Draw all random numbers from `self.rng`, and name in `saved` each attribute that learning
+    changes. Add to `self.flops` any pass through a network besides the step's own.
+    """
+
+    Settings: ClassVar[type[LearnerSettings]] = LearnerSettings  # Subclass it to add your own.
+    requires: ClassVar[dict[str, Any]] = {}  # settings that neither preset nor user can change
+    saved: ClassVar[tuple[str, ...]] = ()
+    lambda_: Tensor | None = None  # for reports, where a method weighs labels against a teacher
+
     def __init__(self, settings: LearnerSettings) -> None:
         self.settings = settings
         self.device = torch.device(settings.device)
         self.rng = np.random.default_rng(settings.seed)
         self.student = Student(settings, self.rng)
-        self.store = Store(settings.memory, settings.image_size, self.device)
-        self.memory = Memory(settings.memory, settings.short_memory, settings.long_policy, self.rng)
+        size = settings.memory or settings.batch_size
+        short_size = settings.short_memory if settings.memory else size
+        self.store = Store(size, settings.image_size, self.device)
+        self.memory = Memory(size, short_size, settings.long_policy, self.rng)
         self.augmentation = Augmentation(settings)
         self.preprocessing = Preprocessing(settings.image_size)
-        self.flops = 0
+        self.samples = self.updates = self.flops = 0
+        self.losses: dict[str, Tensor] = {}  # running means of the terms, for reports
+        self._update_rate = Fraction(str(settings.updates_per_sample))
+        self._by_means: tuple[tuple[int, ...], Classifier] | None = None
 
     @staticmethod
-    @abstractmethod
     def defaults(settings: LearnerSettings) -> dict[str, Any]:
-        """This method's choices, for the settings that the user leaves open."""
+        """This method's choices for the settings that the user leaves open. These are ER's."""
+        return {
+            "short_memory": min(settings.batch_size, settings.memory) // 2,
+            "short_share": 0.5,
+            "long_policy": "reservoir",
+            "adjust_logits": False,
+            "average_over": 1,
+        }
 
-    @abstractmethod
-    def step(self, batch: Batch) -> None:
-        """One gradient step. It never waits for the device."""
+    # What the learner calls.
 
-    def observe(self, pixels: Pixels, label: int) -> None:
-        """A sample arrives. Labels count up from 0, in the order that classes first appear."""
+    def observe(self, pixels: Pixels, label: int) -> int | None:
+        """A sample arrives. Returns its slot, if it is kept.
+
+        Labels count up from 0, in the order that classes first appear.
+        """
+        self.samples += 1
         if label == self.student.classes:
             self.student.add_class()
         if (slot := self.memory.add(label)) is not None:
             self.store.put(slot, pixels)
+        return slot
 
     @property
     def waiting(self) -> bool:
@@ -62,58 +105,105 @@ class Method(ABC):
         size = self.memory.short_size
         return size > self.settings.batch_size and len(self.memory.short) < size
 
-    def update(self) -> None:
-        self.step(self.draw())
-        self.flops += self.settings.batch_size * self.student.training_flops
+    def catch_up(self) -> None:
+        """Make the updates that the samples so far have earned."""
+        while self._owes_an_update() and len(self.memory):
+            self.update()
 
     def boundary(self) -> None:
+        """A task has ended."""
         self.memory.flush()
+
+    def finish(self) -> None:
+        """The stream has ended, though another may follow."""
+        self.catch_up()
 
     def model(self, classes: tuple[str, ...]) -> Model:
         """What is served. It shares this method's weights, so it holds until the next update."""
-        return Model(self.student.served, self.preprocessing, classes)
+        network = self.student.served if self.settings.head == "linear" else self._nearest_mean()
+        return Model(network, self.preprocessing, classes)
+
+    # One update.
+
+    def update(self) -> None:
+        batch = self.draw()
+        self.step(batch)
+        self.updates += 1
+        self.flops += len(batch.labels) * self.student.training_flops
+
+    def draw(self) -> Batch:
+        return self.batch(self.memory.draw(self.settings.batch_size, self.settings.short_share))
+
+    @abstractmethod
+    def step(self, batch: Batch) -> None:
+        """One gradient step, ending in `descend`. It never waits for the device."""
+
+    # What a step is made of.
+
+    def batch(self, slots: Indices) -> Batch:
+        """The samples in these slots, each with fresh noise."""
+        settings, classes = self.settings, self.student.classes
+        noise = self.rng.random((len(slots), self.augmentation.noise_width), dtype=np.float32)
+        offsets = np.full(self.student.rows, MASKED, np.float32)
+        if settings.adjust_logits:
+            shares = self.memory.expected_shares(settings.batch_size, settings.short_share, classes)
+            # A class that has left memory is still served, so its logit must stay in the loss.
+            offsets[:classes] = np.log(np.where(shares, shares, 0.5 / len(self.memory)))
+        else:
+            offsets[:classes] = 0
+        arrays = self.memory.labels[slots], slots, np.isin(slots, self.memory.short), noise, offsets
+        return Batch(self.store.gather(slots), *(upload(array, self.device) for array in arrays))
+
+    def augment(self, batch: Batch, mixable: Tensor | bool = True) -> tuple[Tensor, Tensor]:
+        """The network's inputs [n, 3, h, w], and target probabilities [n, head rows]."""
+        rows = torch.arange(len(batch.offsets), device=self.device)
+        one_hot = (batch.labels[:, None] == rows).float()
+        pixels, targets = self.augmentation(batch.pixels, one_hot, batch.noise, mixable)
+        return self.preprocessing(pixels), targets
+
+    def infer(self, network: nn.Module, pixels: Tensor) -> Tensor:
+        """A network's outputs in evaluation mode, with no gradient. The FLOPs are counted."""
+        self.flops += len(pixels) * self.student.inference_flops
+        return infer(network, self.preprocessing, pixels)
+
+    def descend(self, **terms: Tensor) -> None:
+        """Step down the sum of these losses. Each is reported under its name."""
+        self.student.descend(torch.stack([*terms.values()]).sum())
+        for name, term in terms.items():
+            mean = self.losses.get(name, term).detach().nan_to_num(0, 0, 0)
+            self.losses[name] = mean.lerp(term.detach(), 1 / LOSS_SPAN).where(term.isfinite(), mean)
+
+    # Accounts and state.
+
+    @property
+    def memory_bytes(self) -> int:
+        return self.store.pixels.nbytes
 
     @property
     def model_bytes(self) -> int:
         return self.student.nbytes
 
-    def draw(self) -> Batch:
-        count, share, classes = (
-            self.settings.batch_size,
-            self.settings.short_share,
-            self.student.classes,
-        )
-        slots = self.memory.draw(count, share)
-        noise = self.rng.random((count, self.augmentation.noise_width), dtype=np.float32)
-        offsets = np.full(self.student.rows, MASKED, np.float32)
-        if self.settings.adjust_logits:
-            shares = self.memory.expected_shares(count, share, classes)
-            # A class that has left memory is still served, so its logit must stay in the loss.
-            offsets[:classes] = np.log(np.where(shares, shares, 0.5 / len(self.memory)))
-        else:
-            offsets[:classes] = 0
-        arrays = self.memory.labels[slots], noise, offsets
-        return Batch(self.store.gather(slots), *(upload(array, self.device) for array in arrays))
-
-    def augment(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """The network's inputs [n, 3, h, w], and target probabilities [n, head rows]."""
-        rows = torch.arange(len(batch.offsets), device=self.device)
-        one_hot = (batch.labels[:, None] == rows).float()
-        pixels, targets = self.augmentation(batch.pixels, one_hot, batch.noise)
-        return self.preprocessing(pixels), targets
-
     def state(self) -> State:
-        return {
-            "student": self.student.state(),
-            "memory": self.memory.state(),
-            "pixels": self.store.pixels,
-            "rng": self.rng.bit_generator.state,
-            "flops": self.flops,
-        }
+        rng = {"rng": self.rng.bit_generator.state}
+        return states.gather(self, [*ALWAYS_SAVED, *self.saved]) | rng
 
     def restore(self, state: State) -> None:
-        self.student.restore(state["student"])
-        self.memory.restore(state["memory"])
-        self.store.pixels.copy_(state["pixels"])
+        states.scatter(self, [*ALWAYS_SAVED, *self.saved], state)
         self.rng.bit_generator.state = state["rng"]
-        self.flops = state["flops"]
+
+    def _owes_an_update(self) -> bool:
+        if (budget := self.settings.flops_per_sample) is not None:
+            return self.flops < self.samples * budget
+        return self.updates < math.floor(self.samples * self._update_rate)
+
+    def _nearest_mean(self) -> Classifier:
+        """Finding the means is part of answering, and so is not counted as training."""
+        moment = (self.samples, self.updates, len(self.memory))
+        if self._by_means is None or self._by_means[0] != moment:
+            served, slots = self.student.served, self.memory.slots
+            if not len(slots):
+                return served
+            features = infer(served.backbone, self.preprocessing, self.store.gather(slots))
+            head = class_means(features, self.memory.labels[slots], self.student.classes)
+            self._by_means = moment, Classifier(served.name, served.backbone, head)
+        return self._by_means[1]

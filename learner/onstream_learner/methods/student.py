@@ -1,16 +1,21 @@
 """The network in training: its optimiser, its growing head, and the average that is served."""
 
 import copy
+from collections.abc import Callable
+from functools import cache
+from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from onstream_core.networks import Classifier
+from onstream_core.networks import BACKBONES, Classifier
 from onstream_learner.settings import LearnerSettings
 from onstream_learner.state import State
 from onstream_learner.tensors import upload, with_rows
+
+M = TypeVar("M", bound=nn.Module)
 
 FIRST_ROWS = 16
 AVERAGE_WARMUP = 10  # early on, the average spans a tenth of the updates so far
@@ -20,10 +25,9 @@ class Student:
     def __init__(self, settings: LearnerSettings, rng: np.random.Generator) -> None:
         self._settings = settings
         self._rng = rng
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(int(rng.integers(2**63)))
-            self.network = Classifier(settings.backbone, FIRST_ROWS)
-        self._backbone_flops = _count_flops(self.network.backbone, settings.image_size)
+        self.network = self._seeded(lambda: Classifier.untrained(settings.backbone, FIRST_ROWS))
+        self._extras = nn.Sequential()
+        self._backbone_flops = count_flops(settings.backbone, settings.image_size)
         self.network.to(settings.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.network.head.requires_grad_(settings.train_head)
         self.served = copy.deepcopy(self.network) if settings.average_over > 1 else self.network
@@ -52,11 +56,21 @@ class Student:
     @property
     def training_flops(self) -> int:
         """Of one image's forward and backward passes."""
-        return self._backbone_flops[1] + 6 * self.network.head.weight.numel()
+        matrices = (weight for weight in self._extras.parameters() if weight.ndim == 2)
+        return self._backbone_flops[1] + 6 * sum(
+            map(Tensor.numel, [self.network.head.weight, *matrices])
+        )
 
     @property
     def nbytes(self) -> int:
-        return sum(weight.nbytes for weight in self._live) * len({self.network, self.served})
+        return sum(map(weight_bytes, {self.network, self.served, self._extras}))
+
+    def attach(self, build: Callable[[], M]) -> M:
+        """Build one more module, such as a projection head, to be trained and saved too."""
+        module = self._seeded(build).to(self._settings.device)
+        self._extras.append(module)
+        self._list_weights()
+        return module
 
     def add_class(self) -> None:
         if self.classes == self.rows:
@@ -91,9 +105,10 @@ class Student:
             "dropped": self.dropped,
             "network": self.network.state_dict(),
             "served": None if self.served is self.network else self.served.state_dict(),
+            "extras": self._extras.state_dict(),
             "optimizer": {
                 name: self.optimizer.state[weight]
-                for name, weight in self.network.named_parameters()
+                for name, weight in self._trained.items()
                 if weight in self.optimizer.state
             },
         }
@@ -105,8 +120,9 @@ class Student:
         torch._foreach_copy_(self._sound_statistics, self._statistics)
         self.dropped.copy_(state["dropped"])
         self.served.load_state_dict(state["served"] or state["network"])
+        self._extras.load_state_dict(state["extras"])
         for name, moments in state["optimizer"].items():
-            weight = self.network.get_parameter(name)
+            weight = self._trained[name]
             # A fused step needs each moment laid out in memory as its weight is.
             self.optimizer.state[weight] = {
                 key: torch.empty_like(weight).copy_(value) if value.ndim else value.to(weight)
@@ -128,10 +144,17 @@ class Student:
                 key: with_rows(value, rows) if value.ndim else value
                 for key, value in self.optimizer.state.pop(old, {}).items()
             }
-        self.optimizer.param_groups[0]["params"] = list(self.network.parameters())
         self._list_weights()
 
+    def _seeded(self, build: Callable[[], M]) -> M:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(int(self._rng.integers(2**63)))
+            return build()
+
     def _list_weights(self) -> None:
+        extras = self._extras.named_parameters("extras")
+        self._trained = dict([*self.network.named_parameters(), *extras])
+        self.optimizer.param_groups[0]["params"] = list(self._trained.values())
         self._live, self._averaged = float_weights(self.network), float_weights(self.served)
 
 
@@ -140,10 +163,16 @@ def float_weights(module: nn.Module) -> list[Tensor]:
     return [tensor for tensor in module.state_dict().values() if tensor.is_floating_point()]
 
 
-def _count_flops(backbone: nn.Module, side: int) -> tuple[int, int]:
+def weight_bytes(module: nn.Module) -> int:
+    return sum(weight.nbytes for weight in float_weights(module))
+
+
+@cache
+def count_flops(name: str, side: int) -> tuple[int, int]:
     """For one image: the FLOPs of a forward pass, and of a forward and a backward pass."""
-    with FlopCounterMode(display=False) as counter:
-        features = copy.deepcopy(backbone).eval()(torch.zeros(1, 3, side, side))
+    with torch.device("meta"), torch.enable_grad(), FlopCounterMode(display=False) as counter:
+        backbone, _ = BACKBONES[name]()
+        features = backbone.eval()(torch.zeros(1, 3, side, side))
         forward = counter.get_total_flops()
         features.sum().backward()
     return forward, counter.get_total_flops()

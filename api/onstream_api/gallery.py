@@ -1,0 +1,53 @@
+"""Small copies of the stream's newest samples."""
+
+import base64
+import math
+import threading
+import time
+from contextlib import suppress
+
+from onstream_api.follower import Follower
+from onstream_api.schemas import Thumbnail
+from onstream_core import images
+from onstream_core.errors import BusError, SampleError
+from onstream_core.records import Record, Sample, parse
+from onstream_core.settings import Limits
+
+SIDE = 128
+FRESH_FOR = 2  # seconds
+
+
+class Gallery:
+    """However many ask, one at a time reads the bus, and the others get what was read before."""
+
+    def __init__(self, follower: Follower, size: int, limits: Limits) -> None:
+        self._follower, self._size, self._limits = follower, size, limits
+        self._shown: list[Thumbnail] = []
+        self._records: list[Record] = []
+        self._read_at = -math.inf
+        self._reading = threading.Lock()
+
+    def newest(self) -> list[Thumbnail]:
+        stale = self._size and time.monotonic() - self._read_at >= FRESH_FOR
+        if stale and self._follower.bus_alive and self._reading.acquire(blocking=False):
+            try:
+                with suppress(BusError):
+                    self._read()
+            finally:
+                self._read_at = time.monotonic()
+                self._reading.release()
+        return self._shown
+
+    def _read(self) -> None:
+        records = self._follower.newest_records(self._size + 1)  # The last may be an end marker.
+        if records != self._records:
+            thumbnails = filter(None, map(self._thumbnail, reversed(records)))
+            self._records, self._shown = records, list(thumbnails)[: self._size]
+
+    def _thumbnail(self, record: Record) -> Thumbnail | None:
+        with suppress(SampleError):
+            if isinstance(sample := parse(record, self._limits), Sample):
+                png = base64.b64encode(images.shrink(sample.image, SIDE, self._limits, "PNG"))
+                url = f"data:image/png;base64,{png.decode()}"
+                return Thumbnail(id=sample.id, label=sample.label, image=url)
+        return None

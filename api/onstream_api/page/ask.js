@@ -1,0 +1,86 @@
+// Choosing an image, asking about it, and teaching it.
+
+import { call } from "./api.js";
+import { bar, byId, classColour, html, percent, say, whole } from "./dom.js";
+
+const samples = byId("samples");
+const picture = byId("picture");
+const taught = new Set(); // of ids
+let question = null; // the `image`, and its `label` if it is from the stream
+let status = { classes: [], model_version: null };
+
+async function ask() {
+  const asked = question;
+  const reply = await call("predict", asked.image).catch((error) => ({ error }));
+  if (asked !== question) return;
+  const rows = (reply.top ?? []).map(({ label, probability }) =>
+    html(
+      "li",
+      { colour: classColour(status.classes.indexOf(label)) },
+      html("bdi", {}, label),
+      bar(probability),
+      html("span", {}, percent(probability)),
+    ),
+  );
+  byId("guesses").replaceChildren(...rows);
+  if (reply.error) return say("answer", reply.error.message, true);
+  say("answer", asked.label ? `The stream labels it “${asked.label}”.` : `It has learned ${whole(reply.samples_seen)} samples.`);
+}
+
+function choose(image, label) {
+  if (!image) return;
+  question = { image, label };
+  URL.revokeObjectURL(picture.src);
+  picture.src = URL.createObjectURL(image);
+  say("taught", "");
+  ask();
+}
+
+async function teach(label) {
+  if (!question) throw new Error("Choose an image first.");
+  const { id } = await call(`learn?${new URLSearchParams({ label })}`, question.image);
+  if (taught.has(id)) throw new Error("This image was sent before, and an image teaches only once.");
+  taught.add(id);
+}
+
+/** Each new model answers the question again. */
+export function follow(next) {
+  const isNew = next.model_version !== status.model_version;
+  status = next;
+  if (isNew && question) ask();
+}
+
+export function showSamples(newest) {
+  // They hold still while someone is aiming at one.
+  if (samples.querySelector(":focus-visible") || matchMedia("(hover)").matches && samples.matches(":hover")) return;
+  const buttons = newest.map(({ image, label }) => {
+    const button = html("button", { title: label }, html("img", { src: image, alt: `Ask about this sample of ${label}` }));
+    const bytes = () => Uint8Array.from(atob(image.split(",")[1]), (char) => char.charCodeAt(0));
+    button.addEventListener("click", () => choose(new Blob([bytes()]), label));
+    return button;
+  });
+  samples.replaceChildren(...buttons);
+}
+
+picture.addEventListener("load", () => (picture.hidden = false));
+picture.addEventListener("error", () => (picture.hidden = true));
+byId("file").addEventListener("change", ({ target }) => {
+  choose(target.files[0]);
+  target.value = "";
+});
+addEventListener("paste", (event) => choose(event.clipboardData.files[0]));
+for (const type of ["dragover", "dragleave", "drop"]) {
+  addEventListener(type, (event) => {
+    event.preventDefault();
+    document.body.classList.toggle("dragging", type === "dragover");
+    if (type === "drop") choose(event.dataTransfer.files[0]);
+  });
+}
+byId("teach").addEventListener("submit", (event) => {
+  event.preventDefault();
+  const label = byId("label").value.trim();
+  teach(label).then(
+    () => say("taught", `Sent as “${label}”. A new class needs many examples to win.`),
+    (error) => say("taught", error.message, true),
+  );
+});

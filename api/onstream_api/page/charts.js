@@ -1,0 +1,68 @@
+// The three charts, and the cursor that they share.
+
+import { draw } from "./chart.js";
+import { byId, classColour, say, whole } from "./dom.js";
+
+const MOST_WAVES = 20;
+const SMOOTHED_OVER = 40; // samples, or thereabouts: fewer say little about a share
+
+const panel = byId("charts");
+let history = [];
+let names = [];
+let cursor = null;
+let indexAt = () => -1;
+
+const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
+
+/** Each class's share of the arrivals, for the classes that arrived most. */
+function waves() {
+  const sizes = history.map((span, n) =>
+    n ? span.samples_seen - history[n - 1].samples_seen : sum(Object.values(span.arrivals)),
+  );
+  const reach = Math.min(4, Math.ceil(SMOOTHED_OVER / 2 / (sizes[0] ?? 1)));
+  const around = (counts, at) => sum(counts.map((count, n) => count * Math.max(0, reach + 1 - Math.abs(n - at))));
+  const arrivals = history.map((span) => new Map(Object.entries(span.arrivals)));
+  return [...new Set(arrivals.flatMap((span) => [...span.keys()]))]
+    .map((name) => ({ name, counts: arrivals.map((span) => span.get(name) ?? 0) }))
+    .sort((a, b) => sum(b.counts) - sum(a.counts))
+    .slice(0, MOST_WAVES)
+    .map(({ name, counts }) => ({
+      name,
+      colour: classColour(names.indexOf(name)),
+      values: counts.map((_, at) => around(counts, at) / around(sizes, at)),
+      filled: true,
+    }))
+    .sort((a, b) => names.indexOf(a.name) - names.indexOf(b.name));
+}
+
+function redraw() {
+  const xs = history.map((span) => span.samples_seen);
+  cursor = cursor == null || !xs.length ? null : Math.max(0, Math.min(cursor, xs.length - 1));
+  const score = (key, name, colour, filled) => ({ name, colour, filled, values: history.map((span) => span[key]) });
+  const accuracy = [score("accuracy", "Accuracy", "var(--accent)", true), score("a_auc", "A_AUC", "var(--quiet)")];
+  const knowledge = [score("klr", "KLR", "var(--loss)", true), score("kgr", "KGR", "var(--gain)", true)];
+  draw(byId("arrivals-chart"), xs, waves(), { top: 1, cursor });
+  draw(byId("accuracy-chart"), xs, accuracy, { top: 1, cursor });
+  indexAt = draw(byId("knowledge-chart"), xs, knowledge, { cursor });
+  say("cursor", cursor == null ? "Samples learned" : `After ${whole(xs[cursor])} samples`);
+}
+
+function point(index) {
+  if (index === cursor) return;
+  cursor = index;
+  redraw();
+}
+
+export function showHistory(spans, classNames) {
+  [history, names] = [spans, classNames];
+  redraw();
+}
+
+new ResizeObserver(redraw).observe(panel);
+panel.addEventListener("pointermove", (event) => point(indexAt(event.clientX)));
+panel.addEventListener("pointerleave", () => point(null));
+panel.addEventListener("blur", () => point(null));
+panel.addEventListener("keydown", ({ key }) => {
+  const step = { ArrowLeft: -1, ArrowRight: 1 }[key];
+  if (step) point((cursor ?? history.length - 1) + step);
+});

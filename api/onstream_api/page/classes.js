@@ -1,0 +1,37 @@
+// The table of classes, which is also the legend of the arrival waves.
+
+import { bar, byId, classColour, html, percent, say, whole } from "./dom.js";
+
+const MOST_ROWS = 40;
+
+const measure = (text, ...shares) => html("td", {}, html("div", { class: "measure" }, text, bar(...shares)));
+
+export function showClasses(classes) {
+  const fullest = Math.max(1, ...classes.map((one) => one.samples_in_memory));
+  const first = Math.max(0, classes.length - MOST_ROWS);
+  const rows = classes.slice(first).map((one, n) => {
+    const [kept, fresh] = [one.samples_in_memory, one.samples_in_fifo];
+    return html(
+      "tr",
+      { colour: classColour(first + n) },
+      html("th", { scope: "row", class: "keyed", title: one.name }, html("bdi", {}, one.name)),
+      html("td", {}, whole(one.samples_seen)),
+      measure(percent(one.recall), one.recall),
+      measure(whole(kept), (kept - fresh) / fullest, fresh / fullest),
+    );
+  });
+  byId("classes").querySelector("tbody").replaceChildren(...rows);
+
+  const total = (key) => classes.reduce((count, one) => count + one[key], 0);
+  const fresh = total("samples_in_fifo");
+  const memory =
+    `Memory holds ${whole(total("samples_in_memory") - fresh)} long-term samples, in colour, ` +
+    `and the ${whole(fresh)} newest.`;
+  const cut = first ? ` These are the newest ${MOST_ROWS} of ${whole(classes.length)} classes.` : "";
+  say("classes-note", classes.length ? memory + cut : "None yet. Teach it an image, or start a producer.");
+
+  const known = byId("known-labels");
+  if (known.children.length !== classes.length) {
+    known.replaceChildren(...classes.map(({ name }) => html("option", { value: name })));
+  }
+}

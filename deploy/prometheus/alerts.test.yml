@@ -1,0 +1,117 @@
+# promtool test rules alerts.test.yml
+# Each case has a job that should alert, and others that come close and should not.
+rule_files: [alerts.yml]
+evaluation_interval: 1m
+
+tests:
+  - name: forgetting
+    interval: 1m
+    input_series:
+      - { series: 'onstream_klr{job="bad",instance="a"}', values: 0.1x5 0.7x20 }
+      - { series: 'onstream_klr{job="bad",instance="b"}', values: 0.1x5 0.7x20 }
+      - { series: 'onstream_klr{job="brief"}', values: 0.1x15 0.9x3 0.1x10 }
+      - { series: 'onstream_klr{job="mild"}', values: 0.4x30 }
+    alert_rule_test:
+      - { alertname: OnstreamForgetting, eval_time: 12m, exp_alerts: [] }
+      - alertname: OnstreamForgetting
+        eval_time: 18m
+        exp_alerts:
+          - exp_labels: { job: bad, severity: warning }
+            exp_annotations:
+              summary: The model lost 70% of what it knew. Check the labels, or raise memory.
+
+  - name: an accuracy drop
+    interval: 1m
+    input_series:
+      - { series: 'onstream_accuracy{job="bad"}', values: 0.75x20 0.5x80 }
+      - { series: 'onstream_classes{job="bad"}', values: 10x100 }
+      - { series: 'onstream_accuracy{job="new-class"}', values: 1x20 0.5x80 }
+      - { series: 'onstream_classes{job="new-class"}', values: 1x19 2x80 }
+      - { series: 'onstream_accuracy{job="noisy"}', values: 0.75x20 0.7x80 }
+      - { series: 'onstream_classes{job="noisy"}', values: 10x100 }
+    alert_rule_test:
+      - alertname: OnstreamAccuracyDropped
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: { job: bad, severity: warning }
+            exp_annotations:
+              summary: Accuracy is 25% below the hour's best. Check the newest samples.
+      - { alertname: OnstreamAccuracyDropped, eval_time: 95m, exp_alerts: [] }
+
+  - name: a sudden growth in classes
+    interval: 1m
+    input_series:
+      - { series: 'onstream_classes{job="bad"}', values: 10x20 60x20 }
+      - { series: 'onstream_classes{job="starting"}', values: 0x20 100x20 }
+      - { series: 'onstream_classes{job="steady"}', values: 10x20 13x20 }
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="OnstreamClassesSurged",alertstate="firing"})
+        eval_time: 25m
+        exp_samples: [{ labels: '{job="bad"}', value: 1 }]
+
+  - name: rejects
+    interval: 1m
+    input_series:
+      - { series: 'onstream_samples_rejected_total{job="bad"}', values: 0x20 1x10 }
+      - { series: 'onstream_samples_rejected_total{job="long-ago"}', values: 0 50x30 }
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="OnstreamRejecting",alertstate="firing"})
+        eval_time: 25m
+        exp_samples: [{ labels: '{job="bad"}', value: 1 }]
+
+  - name: a stalled learner
+    interval: 1m
+    input_series:
+      - { series: 'onstream_learner_up{job="down"}', values: 1x5 0x10 }
+      - { series: 'onstream_lag_records{job="stuck"}', values: 0x2 5+5x15 }
+      - { series: 'onstream_records_total{job="stuck"}', values: 100x20 }
+      - { series: 'onstream_lag_records{job="idle"}', values: 0x20 }
+      - { series: 'onstream_records_total{job="idle"}', values: 100x20 }
+      - { series: 'onstream_lag_records{job="busy"}', values: 50x20 }
+      - { series: 'onstream_records_total{job="busy"}', values: 0+10x20 }
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="OnstreamLearnerStalled",alertstate="firing"})
+        eval_time: 12m
+        exp_samples: [{ labels: '{job="down"}', value: 1 }, { labels: '{job="stuck"}', value: 1 }]
+
+  - name: growing lag
+    interval: 1m
+    input_series:
+      - { series: 'onstream_lag_records{job="bad"}', values: 0+500x30 }
+      - { series: 'onstream_lag_records{job="catching-up"}', values: 50000-500x30 }
+      - { series: 'onstream_lag_records{job="slight"}', values: 0+10x30 }
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="OnstreamLagGrowing",alertstate="firing"})
+        eval_time: 25m
+        exp_samples: [{ labels: '{job="bad"}', value: 1 }]
+
+  - name: a stale model
+    interval: 1m
+    input_series:
+      - { series: 'onstream_model_timestamp_seconds{job="bad"}', values: 0x20 }
+      - { series: 'onstream_model_samples{job="bad"}', values: 100x20 }
+      - { series: 'onstream_samples_total{job="bad"}', values: 100+10x20 }
+      - { series: 'onstream_model_timestamp_seconds{job="idle"}', values: 0x20 }
+      - { series: 'onstream_model_samples{job="idle"}', values: 100x20 }
+      - { series: 'onstream_samples_total{job="idle"}', values: 100x20 }
+      - { series: 'onstream_model_timestamp_seconds{job="fresh"}', values: 0+60x20 }
+      - { series: 'onstream_model_samples{job="fresh"}', values: 95+10x20 }
+      - { series: 'onstream_samples_total{job="fresh"}', values: 100+10x20 }
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="OnstreamModelStale",alertstate="firing"})
+        eval_time: 10m
+        exp_samples: [{ labels: '{job="bad"}', value: 1 }]
+
+  - name: one replica is away, or cut off from the bus
+    interval: 1m
+    input_series:
+      - { series: 'up{job="onstream",instance="a"}', values: 1x10 }
+      - { series: 'up{job="onstream",instance="b"}', values: 1x3 0x6 }
+      - { series: 'onstream_bus_up{job="onstream",instance="a"}', values: 1x3 0x6 }
+    promql_expr_test:
+      - { expr: 'ALERTS{alertstate="firing"}', eval_time: 5m, exp_samples: [] }
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 8m
+        exp_samples:
+          - { labels: '{alertname="OnstreamApiDown"}', value: 1 }
+          - { labels: '{alertname="OnstreamBusDown"}', value: 1 }

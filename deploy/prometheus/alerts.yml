@@ -1,0 +1,83 @@
+# Every API replica repeats the learner's figures, so each rule folds the replicas into one job.
+groups:
+  - name: onstream-learning
+    rules:
+      - alert: OnstreamForgetting
+        expr: max by (job) (onstream_klr) > 0.5
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: The model lost {{ $value | humanizePercentage }} of what it knew. Check the labels, or raise memory.
+
+      # A new class lowers accuracy until it is learned, and that is no fault.
+      - alert: OnstreamAccuracyDropped
+        expr: |
+          max by (job) (max_over_time(onstream_accuracy[1h]) - onstream_accuracy) > 0.1
+          unless max by (job) (changes(onstream_classes[70m])) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: Accuracy is {{ $value | humanizePercentage }} below the hour's best. Check the newest samples.
+
+      # A learner that had no classes before is only starting.
+      - alert: OnstreamClassesSurged
+        expr: |
+          max by (job) (onstream_classes)
+          > 5 + 1.25 * (max by (job) (onstream_classes offset 15m) > 0)
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: There are suddenly {{ $value }} classes. Check for mistyped labels, or ids sent as labels.
+
+      - alert: OnstreamRejecting
+        expr: max by (job) (increase(onstream_samples_rejected_total[10m])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: Records are being set aside. The rejects topic has the reasons.
+
+  - name: onstream-operations
+    rules:
+      - alert: OnstreamLearnerStalled
+        expr: |
+          max by (job) (onstream_learner_up) == 0
+          or (
+            min by (job) (min_over_time(onstream_lag_records[3m])) > 0
+            and max by (job) (changes(onstream_records_total[3m])) == 0
+          )
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: The learner is down, or reads nothing while records wait. See its log.
+
+      - alert: OnstreamLagGrowing
+        expr: max by (job) (onstream_lag_records > 1000 and deriv(onstream_lag_records[10m]) > 0)
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: The learner is {{ $value }} records behind, and losing ground. Lower updates_per_sample, or the rate.
+
+      # An old model is stale only if the learner knows more than it does.
+      - alert: OnstreamModelStale
+        expr: |
+          max by (job) (
+            time() - onstream_model_timestamp_seconds > 300
+            and onstream_samples_total > onstream_model_samples
+          )
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: The served model is behind the learner. Check the snapshot store, and both logs.
+
+      - alert: OnstreamBusDown
+        expr: min by (job) (onstream_bus_up) == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: An API cannot reach the bus, and refuses to be taught.
+
+      - alert: OnstreamApiDown
+        expr: min by (job) (up{job="onstream"}) == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: An API does not answer.

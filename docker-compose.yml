@@ -1,0 +1,152 @@
+# docker compose up, then open http://127.0.0.1:8000 (the live page) or :3000 (Grafana).
+# docs/compose.md has the variables.
+name: onstream
+
+x-onstream: &onstream
+  build: .
+  init: true
+  restart: unless-stopped
+  depends_on:
+    kafka: { condition: service_healthy }
+
+x-environment: &environment
+  ONSTREAM_BUS: kafka://kafka:19092
+  # Size alone trims the samples, so a stack that was stopped for weeks still resumes.
+  ONSTREAM_KAFKA_RETENTION_DAYS: 36500
+  ONSTREAM_SNAPSHOTS: /snapshots
+
+x-checks: &checks
+  interval: 15s
+  timeout: 15s
+  retries: 4
+  start_period: 2m
+
+services:
+  kafka:
+    image: apache/kafka:4.3.1
+    restart: unless-stopped
+    ports: ["127.0.0.1:${KAFKA_PORT:-9092}:9092"]
+    volumes: ["kafka:/var/lib/kafka/data"]
+    # Setting any of these replaces the whole of the image's own configuration.
+    environment:
+      CLUSTER_ID: b25zdHJlYW0tY29tcG9zZQ
+      KAFKA_HEAP_OPTS: -Xms256m -Xmx512m
+      KAFKA_NODE_ID: 1
+      KAFKA_PROCESS_ROLES: broker,controller
+      KAFKA_CONTROLLER_QUORUM_VOTERS: 1@localhost:9093
+      KAFKA_CONTROLLER_LISTENER_NAMES: CONTROLLER
+      KAFKA_INTER_BROKER_LISTENER_NAME: INSIDE
+      KAFKA_LISTENERS: INSIDE://:19092,HOST://:9092,CONTROLLER://localhost:9093
+      KAFKA_ADVERTISED_LISTENERS: INSIDE://kafka:19092,HOST://127.0.0.1:${KAFKA_PORT:-9092}
+      KAFKA_LISTENER_SECURITY_PROTOCOL_MAP: INSIDE:PLAINTEXT,HOST:PLAINTEXT,CONTROLLER:PLAINTEXT
+      KAFKA_LOG_DIRS: /var/lib/kafka/data
+      KAFKA_LOG_RETENTION_BYTES: 2000000000
+      KAFKA_LOG_SEGMENT_BYTES: 100000000
+      KAFKA_LOG_CLEANER_DEDUPE_BUFFER_SIZE: 8000000
+      KAFKA_OFFSETS_TOPIC_NUM_PARTITIONS: 1
+      KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR: 1
+      KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR: 1
+      KAFKA_TRANSACTION_STATE_LOG_MIN_ISR: 1
+      KAFKA_GROUP_INITIAL_REBALANCE_DELAY_MS: 0
+    healthcheck:
+      <<: *checks
+      test: [CMD, /opt/kafka/bin/kafka-broker-api-versions.sh, --bootstrap-server, "kafka:19092"]
+      timeout: 30s
+
+  producer:
+    <<: *onstream
+    command: [produce, --loop]
+    environment:
+      <<: *environment
+      ONSTREAM_DATA: ${ONSTREAM_DATA:-demo}
+      ONSTREAM_STREAM: periodic
+      ONSTREAM_RATE: ${ONSTREAM_RATE:-20}
+      HF_HOME: /downloads
+    # A folder is mounted where its own path leads from /. A data set's name mounts an empty volume.
+    working_dir: /
+    volumes:
+      - ${ONSTREAM_DATA:-demo}:/${ONSTREAM_DATA:-demo}:ro
+      - downloads:/downloads
+
+  learner:
+    <<: *onstream
+    command: [learn]
+    hostname: learner # so that a new container is known for the same learner
+    stop_grace_period: 1m
+    environment:
+      <<: *environment
+      ONSTREAM_STATE: /state
+      ONSTREAM_PRESET: cpu
+      ONSTREAM_UPDATES_PER_SAMPLE: 0.5
+      ONSTREAM_MU: 600
+      ONSTREAM_EVAL_EVERY: 100
+      ONSTREAM_KNOWLEDGE_EVERY: 600
+      ONSTREAM_MAX_HELD_OUT: 1000
+    volumes: ["state:/state", "snapshots:/snapshots"]
+    # It has no port of its own, and the API hears its heartbeat.
+    healthcheck:
+      <<: *checks
+      test:
+        - CMD
+        - python
+        - -c
+        - >-
+          import json, urllib.request as web;
+          assert json.load(web.urlopen('http://api:8000/status'))['learner_alive']
+
+  api:
+    <<: *onstream
+    command: [serve, --host=0.0.0.0, --port=8000]
+    environment: *environment
+    ports: ["127.0.0.1:${API_PORT:-8000}:8000"]
+    volumes: ["snapshots:/snapshots:ro"]
+    healthcheck:
+      <<: *checks
+      test: [CMD, python, -c, "import urllib.request as web; web.urlopen('http://api:8000/healthz')"]
+
+  prometheus:
+    image: prom/prometheus:v3.13.1
+    restart: unless-stopped
+    depends_on:
+      api: { condition: service_healthy }
+    command:
+      - --config.file=/etc/prometheus/prometheus.yml
+      - --storage.tsdb.path=/prometheus
+      - --storage.tsdb.retention.size=1GB
+    ports: ["127.0.0.1:${PROMETHEUS_PORT:-9090}:9090"]
+    volumes: ["./deploy/prometheus:/etc/prometheus:ro", "prometheus:/prometheus"]
+    healthcheck:
+      <<: *checks
+      test: [CMD, promtool, query, instant, "http://prometheus:9090", up]
+
+  grafana:
+    image: grafana/grafana:13.1.3
+    restart: unless-stopped
+    depends_on:
+      prometheus: { condition: service_healthy }
+    environment:
+      GF_AUTH_ANONYMOUS_ENABLED: "true"
+      GF_AUTH_ANONYMOUS_ORG_ROLE: Viewer
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/learning.json
+      GF_ANALYTICS_REPORTING_ENABLED: "false"
+      GF_ANALYTICS_CHECK_FOR_UPDATES: "false"
+    ports: ["127.0.0.1:${GRAFANA_PORT:-3000}:3000"]
+    volumes:
+      - ./deploy/grafana/dashboards:/etc/grafana/dashboards:ro
+      - ./deploy/grafana/datasource.yml:/etc/grafana/provisioning/datasources/onstream.yml:ro
+      - ./deploy/grafana/provider.yml:/etc/grafana/provisioning/dashboards/onstream.yml:ro
+      - grafana:/var/lib/grafana
+    healthcheck:
+      <<: *checks
+      test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:3000/api/health"]
+
+volumes:
+  kafka:
+  state:
+  snapshots:
+  downloads:
+  prometheus:
+  grafana:
+  demo:
+  cifar10:
+  cifar100:

@@ -1,0 +1,39 @@
+"""Completes a user's settings from the machine, the preset and the method."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from onstream_core.errors import SettingError
+from onstream_learner.methods import find_method
+from onstream_learner.presets import PRESETS
+from onstream_learner.settings import LearnerSettings
+
+
+def resolve(given: Mapping[str, Any]) -> LearnerSettings:
+    asked = LearnerSettings.pick(given)
+    method, device = find_method(asked.method), find_device(asked.device)
+    values = {"preset": "cpu" if device == "cpu" else "gpu", **given, "device": device}
+    values = PRESETS[values["preset"]].values(asked.method) | values | method.requires
+    settings = method.Settings.pick(method.defaults(method.Settings.pick(values)) | values)
+    if settings.short_memory > settings.memory:
+        raise SettingError(
+            f"short_memory ({settings.short_memory}) is a part of memory ({settings.memory}), "
+            "and cannot be larger"
+        )
+    settings.teacher_rates()  # checks mu and c2
+    return settings
+
+
+def find_device(name: str) -> str:
+    if name == "auto":
+        return "cuda" if torch.cuda.is_available() else "cpu"
+    if name == "cpu":
+        return name
+    if not (cuda := re.fullmatch(r"cuda(?::(\d+))?", name)):
+        raise SettingError(f"device must be auto, cpu, cuda or cuda:N, not {name!r}")
+    if int(cuda[1] or 0) >= torch.cuda.device_count():
+        raise SettingError(f"this machine has no device {name}: use cpu")
+    return name

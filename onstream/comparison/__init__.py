@@ -1,0 +1,1 @@
+"""Runs methods side by side on paired streams, and reports on them."""

@@ -1,0 +1,114 @@
+"""Plots of a comparison. Each has a row of panels for each of its columns."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+
+from onstream.comparison.recipe import Recipe
+from onstream.comparison.runs import Result
+from onstream.comparison.summary import NAMES, PAIRED, Results
+from onstream_producer.stream import Stream
+
+STYLE: dict[Any, Any] = {
+    "text.parse_math": False,  # Names stay text.
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "grid.alpha": 0.25,
+    "legend.frameon": False,
+    "savefig.dpi": 130,
+}
+BINS = 60
+IN_LEGEND = 10
+
+
+def draw(recipe: Recipe, results: Results, streams: Mapping[str, Stream], out: Path) -> None:
+    """`streams` has one for each column."""
+    for name, keys in ("accuracy", ["accuracy"]), ("knowledge", ["klr", "kgr"]):
+        with _figure(out / f"{name}.png", recipe.title, [*results], keys) as panels:
+            for column, key, axes in panels:
+                _over_the_stream(axes, results[column], key)
+    with _figure(out / "arrivals.png", recipe.title, [*results], ["arrivals"]) as panels:
+        for column, _, axes in panels:
+            _arrivals(axes, streams[column])
+    if recipe.sweep:
+        with _figure(out / "sweep.png", recipe.title, [*results], PAIRED) as panels:
+            for column, key, axes in panels:
+                _sweep(axes, results[column], recipe.sweep, key)
+
+
+@contextmanager
+def _figure(
+    path: Path, title: str, columns: Sequence[str], keys: Sequence[str]
+) -> Iterator[list[tuple[str, str, Axes]]]:
+    with mpl.rc_context(STYLE):
+        figure = Figure((5 + 3 * len(keys), 0.4 + 3.6 * len(columns)), layout="constrained")
+        grid = figure.subplots(len(columns), len(keys), squeeze=False)
+        yield [(c, k, grid[i, j]) for i, c in enumerate(columns) for j, k in enumerate(keys)]
+        for column, panels in zip(columns, grid, strict=True):
+            panels[0].set_title(column, loc="left")
+            if 1 < len(lines := panels[-1].lines) <= 2 * IN_LEGEND:
+                labels = [f" {line.get_label()}" for line in lines]  # A leading _ would hide one.
+                panels[-1].legend(lines, labels, loc="center left", bbox_to_anchor=(1, 0.5))
+        figure.suptitle(title, wrap=True)
+        figure.savefig(path)
+
+
+def _band(axes: Axes, label: str, xs: Sequence[Any], fractions: Sequence[Sequence[Any]]) -> None:
+    """The mean over seeds, and one standard deviation either side. `fractions` is [x, seed]."""
+    values = 100 * np.array(fractions, float).reshape(len(xs), -1) if xs else np.empty((0, 1))
+    mean = values.mean(1)
+    dashes = "--" if len(axes.lines) >= IN_LEGEND else "-"
+    (line,) = axes.plot(xs, mean, dashes, label=label, marker="o" if len(xs) <= 12 else "", ms=4)
+    if values.shape[1] > 1:
+        deviation = values.std(1, ddof=1)
+        axes.fill_between(
+            xs, mean - deviation, mean + deviation, color=line.get_color(), alpha=0.15, lw=0
+        )
+
+
+def _over_the_stream(axes: Axes, rows: Mapping[str, Sequence[Result]], key: str) -> None:
+    """At the regular evaluations that every seed has. A short stream shows its early ones too."""
+    for row, results in rows.items():
+        curves = [
+            {point["samples_seen"]: point[key] for point in r["curve"] if point[key] is not None}
+            for r in results
+        ]
+        shared = sorted(set.intersection(*map(set, curves)))
+        every = results[0]["config"]["eval_every" if key == "accuracy" else "knowledge_every"]
+        regular = [x for x in shared if x >= every]
+        xs = regular if len(regular) > 1 else shared
+        _band(axes, row, xs, [[curve[x] for curve in curves] for x in xs])
+    axes.set(xlabel="Samples", ylabel="Accuracy, %" if key == "accuracy" else f"{key.upper()}, %")
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+
+
+def _arrivals(axes: Axes, stream: Stream) -> None:
+    names, labels = stream.arrivals()
+    bins = np.array_split(labels, min(BINS, len(labels)))
+    shares = np.array([np.bincount(some, minlength=len(names)) / len(some) for some in bins])
+    xs = np.cumsum([len(some) for some in bins])
+    for number in dict.fromkeys(labels.tolist()):
+        (line,) = axes.plot(xs, 100 * shares[:, number], lw=1, label=names[number])
+        axes.fill_between(xs, 100 * shares[:, number], color=line.get_color(), alpha=0.2, lw=0)
+    axes.set(xlabel=f"Samples, seed {stream.settings.seed}", ylabel="Share of arrivals, %")
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+
+
+def _sweep(axes: Axes, rows: Mapping[str, Sequence[Result]], setting: str, key: str) -> None:
+    by_method: dict[str, dict[Any, list[float | None]]] = {}
+    for results in rows.values():
+        config = results[0]["config"]
+        value = config.get(setting)
+        x = value if type(value) in (int, float) else str(value)
+        by_method.setdefault(config["method"], {})[x] = [result[key] for result in results]
+    for method, scores in by_method.items():
+        _band(axes, method, [*scores], [*scores.values()])
+    axes.set(xlabel=setting, ylabel=f"{NAMES[key]}, %")

@@ -1,0 +1,122 @@
+"""A comparison as data. `compare` makes one from its options, and `reproduce` reads a file."""
+
+from collections.abc import Sequence
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Literal, Self
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from onstream import config
+from onstream.config import Values
+from onstream_core.errors import SettingError
+
+FOLDER = Path(__file__).parent / "recipes"
+SEEDS = (1, 2, 3)
+
+Score = Literal[
+    "a_auc",
+    "a_last",
+    "klr_avg",
+    "kgr_avg",
+    "forgetting",
+    "backward_transfer",
+    "stability",
+    "plasticity",
+]
+Settings = dict[str, Values]  # by a row's or a column's name
+
+
+class Small(Struct, forbid_unknown_fields=True):
+    """What `--small` changes. Rows and columns, where given, replace the recipe's."""
+
+    settings: Values = {}
+    rows: Settings = {}
+    columns: Settings = {}
+
+
+class Recipe(Struct, forbid_unknown_fields=True, kw_only=True):
+    """Each row is run in each column, once for each seed. The first row is the baseline."""
+
+    title: str = "Comparison"
+    seeds: Sequence[int] = SEEDS
+    scores: list[Score] = []  # By default, all that are defined.
+    settings: Values = {}
+    rows: Settings
+    columns: Settings
+    sweep: str | None = None  # a setting that the rows vary, to plot the scores against
+    paper: dict[str, dict[str, list[float]]] = {}  # percentages of `scores`, by column and row
+    notes: list[str] = []
+    small: Small | None = None
+
+    @classmethod
+    def load(cls, name: str) -> Self:
+        """One that is bundled, or a TOML file."""
+        path = (
+            Path(name).expanduser() if name.lower().endswith(".toml") else FOLDER / f"{name}.toml"
+        )
+        if not name.lower().endswith(".toml") and name not in bundled():
+            (nearest,) = get_close_matches(name, bundled(), n=1, cutoff=0)
+            raise SettingError(f"there is no recipe {name!r}: did you mean {nearest!r}?")
+        try:
+            return msgspec.convert(config.read_toml(path, "the recipe"), cls)
+        except msgspec.ValidationError as error:
+            raise SettingError(f"{path} is not a recipe: {error}") from None
+
+    def __post_init__(self) -> None:
+        if not (self.rows and self.columns and self.seeds):
+            raise SettingError("a comparison needs at least one row, one column and one seed")
+        for column, rows in self.paper.items():
+            for row, figures in rows.items():
+                if len(figures) != len(self.scores):
+                    raise SettingError(f"paper.{column}.{row} needs one figure for each of scores")
+
+    def scaled_down(self) -> Self:
+        if not (small := self.small):
+            raise SettingError("this recipe has no [small] form: leave out --small")
+        note = (
+            f"Scaled down to run on a CPU ({_listed(small.settings)}). The paper's figures are "
+            "for its full size, so only the order of the rows can be compared."
+        )
+        smaller = replace(
+            self,
+            title=f"{self.title} [small]",
+            rows=small.rows or self.rows,
+            columns=small.columns or self.columns,
+            notes=[note, *self.notes],
+        )
+        return smaller.overridden(small.settings)
+
+    def only(self, names: Sequence[str]) -> Self:
+        """Just the named rows and columns. Where none of the rows is named, all stay."""
+        wanted = {name.casefold() for name in names}
+        if unknown := wanted - {name.casefold() for name in [*self.rows, *self.columns]}:
+            choices = ", ".join(map(repr, [*self.columns, *self.rows]))
+            raise SettingError(f"--only {min(unknown)!r} is not in this recipe: use {choices}")
+        rows, columns = (
+            {name: values for name, values in axis.items() if name.casefold() in wanted} or axis
+            for axis in (self.rows, self.columns)
+        )
+        return replace(self, rows=rows, columns=columns)
+
+    def adapted(self, values: Values) -> Self:
+        """With a user's settings over the recipe's, and a note that says so."""
+        sources = {(self.settings | column).get("data") for column in self.columns.values()}
+        if "data" in values and len(sources) > 1:
+            raise SettingError("this recipe uses several data sets: choose one with --only")
+        notes = [f"Changed from the recipe: {_listed(values)}."] if values else []
+        seeds = [values["seed"]] if "seed" in values else self.seeds
+        return replace(self, seeds=seeds, notes=notes + self.notes).overridden(values)
+
+    def overridden(self, values: Values) -> Self:
+        return replace(self, rows={name: row | values for name, row in self.rows.items()})
+
+
+def bundled() -> list[str]:
+    return sorted(path.stem for path in FOLDER.glob("*.toml"))
+
+
+def _listed(values: Values) -> str:
+    return ", ".join(f"{name}={value}" for name, value in values.items())

@@ -1,0 +1,74 @@
+"""Makes the runs that are missing, several at a time, each in a process of its own."""
+
+import threading
+import time
+from collections.abc import Mapping
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+
+import torch
+
+from onstream import terminal
+from onstream.comparison.runs import Run
+from onstream.config import Values
+from onstream.processes import Service, Tell
+from onstream.run import run as run_stream
+from onstream_core.errors import StateError
+from onstream_core.settings import Limits
+from onstream_learner import folder
+from onstream_producer.settings import StreamSettings
+from onstream_producer.stream import Stream
+
+POLL = 0.1  # seconds
+MAX_DEFAULT_JOBS = 8  # Each holds a copy of the data.
+
+
+def unfinished(streams: Mapping[Run, Stream], *, fresh: bool) -> list[Run]:
+    """With `fresh`, whatever their folders hold is set aside."""
+    missing = []
+    for run, stream in streams.items():
+        result = run.result()
+        change = result and run.change_since(result, stream)
+        if change and not fresh:
+            raise StateError(
+                f"{run.folder} was run with {change}: "
+                "give another --out, or set such runs aside with --fresh"
+            )
+        if change or not result:
+            missing.append(run)
+    for run in missing if fresh else ():
+        folder.set_aside(run.folder)
+    return missing
+
+
+def make(runs: Mapping[Run, Stream], jobs: int | None, stop: threading.Event) -> bool:
+    """False if stopped first. A run that is stopped is saved, and resumes the next time."""
+    if jobs is None:
+        on_cpu = all(run.settings.device == "cpu" for run in runs)
+        jobs = min(torch.get_num_threads(), MAX_DEFAULT_JOBS) if on_cpu else 1
+    sizes = {run: stream.train_samples or 0 for run, stream in runs.items()}
+    waiting, done = list(runs), list[Run]()
+    active: dict[Run, Service] = {}
+    with terminal.Bar(sum(sizes.values())) as bar, ExitStack() as started:
+        while (waiting or active) and not stop.is_set():
+            while waiting and len(active) < jobs:
+                run = waiting.pop(0)
+                active[run] = Service(f"run of {run}", partial(_work, run.values, run.folder))
+                started.callback(active[run].stop)
+            time.sleep(POLL)
+            for run, service in list(active.items()):
+                if service.ended and not stop.is_set():
+                    if not run.result():
+                        service.check()  # raises, with the reason
+                    done.append(run)
+                    del active[run]
+            learned = sum(sizes[run] for run in done) + sum(
+                service.report.samples_seen for service in active.values() if service.report
+            )
+            bar.show(learned, f"learned, {len(done)} of {len(runs)} runs finished")
+    return len(done) == len(runs)
+
+
+def _work(values: Values, out: Path, stop: threading.Event, tell: Tell) -> None:
+    run_stream(Stream(StreamSettings.pick(values), Limits.pick(values)), values, out, stop, tell)

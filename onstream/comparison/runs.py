@@ -1,0 +1,95 @@
+"""The runs that a recipe stands for, and which of them are finished."""
+
+import json
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from onstream import config
+from onstream.comparison.recipe import Recipe
+from onstream.config import Values
+from onstream_core.errors import DataError, SettingError, StateError
+from onstream_core.settings import Limits
+from onstream_learner.folder import RESULT, safe_name
+from onstream_learner.methods.own import source_sha256
+from onstream_learner.resolving import resolve
+from onstream_learner.settings import LearnerSettings
+from onstream_producer.datasets import Dataset
+from onstream_producer.settings import StreamSettings
+from onstream_producer.sources import open_data
+from onstream_producer.stream import Stream
+
+Result = dict[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    column: str
+    row: str
+    seed: int
+    values: Values
+    folder: Path
+
+    def __str__(self) -> str:
+        return f"{self.row} on {self.column}, seed {self.seed}"
+
+    @cached_property
+    def settings(self) -> LearnerSettings:
+        return resolve(self.values)
+
+    def result(self) -> Result | None:
+        try:
+            result: Result = json.loads((self.folder / RESULT).read_bytes())
+        except FileNotFoundError:
+            return None
+        except ValueError:
+            raise StateError(f"{self.folder / RESULT} is damaged: delete it") from None
+        return result
+
+    def change_since(self, result: Result, stream: Stream) -> str | None:
+        """Why this run would no longer give `result`, if it would not."""
+        if result["log"] != stream.identity:
+            return "another stream"
+        if result["method_sha256"] != source_sha256(self.settings.method):
+            return "another version of its method's file"
+        then = result["config"]
+        changes = [
+            f"{name}={then[name]}"
+            for name, value in asdict(self.settings).items()
+            if name != "device" and then.get(name, value) != value
+        ]
+        return ", ".join(changes) or None
+
+
+def plan(recipe: Recipe, out: Path) -> list[Run]:
+    """Seed by seed, so that an interrupted comparison has whole sets. Every setting is checked."""
+    for names in recipe.rows, recipe.columns:
+        if len({safe_name(name).lower() for name in names}) < len(names):
+            raise SettingError(f"these names are too alike to have a folder each: {[*names]}")
+    runs = []
+    for seed, column, row in product(dict.fromkeys(recipe.seeds), recipe.columns, recipe.rows):
+        given = {"threads": 1} | recipe.settings | recipe.columns[column] | recipe.rows[row]
+        methods = [str(other.get("method", "")) for other in [given, *recipe.rows.values()]]
+        values = config.checked(given | {"seed": seed}, row, config.declared_with(methods))
+        folder = out / safe_name(column) / safe_name(row) / f"seed-{seed}"
+        runs.append(Run(column, row, seed, values, folder))
+        runs[-1].settings  # noqa: B018  (raises if they do not fit together)
+    return runs
+
+
+def open_streams(runs: list[Run]) -> dict[Run, Stream]:
+    """Each data set is read, or downloaded, once."""
+    data: dict[object, Dataset] = {}
+    streams: dict[StreamSettings, Stream] = {}
+    for run in runs:
+        if (settings := StreamSettings.pick(run.values)) not in streams:
+            buckets = settings.bucket_column if settings.stream == "buckets" else None
+            if (source := (settings.data, settings.label_column, buckets)) not in data:
+                try:
+                    data[source] = open_data(settings)
+                except DataError as error:
+                    raise DataError(f"for {run.column}, {error}") from error
+            streams[settings] = Stream(settings, Limits.pick(run.values), data[source])
+    return {run: streams[StreamSettings.pick(run.values)] for run in runs}

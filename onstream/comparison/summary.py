@@ -1,0 +1,122 @@
+"""The figures of a finished comparison: means, paired differences and budgets."""
+
+import statistics
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from onstream.comparison.recipe import Recipe
+from onstream.comparison.runs import Result
+
+NAMES = {
+    "a_auc": "A_AUC",
+    "a_last": "A_last",
+    "klr_avg": "KLR",
+    "kgr_avg": "KGR",
+    "forgetting": "Forgetting",
+    "backward_transfer": "BWT",
+    "stability": "Stability",
+    "plasticity": "Plasticity",
+}
+PAIRED = ("a_auc", "a_last")
+BUDGETS = {"train_flops": "training FLOPs", "memory_bytes": "replay memory"}
+TOLERANCE = 0.05
+
+Results = Mapping[str, Mapping[str, Sequence[Result]]]  # by column, by row, and then by seed
+
+
+class Spread(NamedTuple):
+    """In percentage points."""
+
+    mean: float
+    deviation: float | None  # of a sample; there is none for one seed
+
+    @classmethod
+    def of(cls, fractions: Sequence[float | None]) -> "Spread | None":
+        values = [100 * fraction for fraction in fractions if fraction is not None]
+        if len(values) < len(fractions):
+            return None
+        return cls(statistics.fmean(values), statistics.stdev(values) if values[1:] else None)
+
+
+class Line(NamedTuple):
+    column: str
+    row: str
+    scores: dict[str, Spread | None]
+    differences: dict[str, Spread | None]  # from the baseline, seed by seed
+    paper: dict[str, float]
+    train_flops: float
+    memory_bytes: float
+    model_bytes: float
+
+
+@dataclass(frozen=True)
+class Summary:
+    title: str
+    lines: list[Line]
+    notes: list[str]
+    warnings: list[str]
+
+    def columns(self) -> dict[str, list[Line]]:
+        names = dict.fromkeys(line.column for line in self.lines)
+        return {name: [line for line in self.lines if line.column == name] for name in names}
+
+
+def summarise(recipe: Recipe, results: Results) -> Summary:
+    lines = [line for column, rows in results.items() for line in _lines(recipe, column, rows)]
+    seeds = ", ".join(map(str, dict.fromkeys(recipe.seeds)))
+    many = len({*recipe.seeds}) > 1
+    method = (
+        f"Percentages: mean ± standard deviation over seeds {seeds}."
+        if many
+        else (f"Percentages, from seed {seeds} alone.")
+    )
+    if len(recipe.rows) > 1:
+        method += f" Δ is the difference from {next(iter(recipe.rows))} on the same stream."
+    warnings = [text for column, rows in results.items() for text in _warnings(column, rows)]
+    return Summary(recipe.title, lines, [method, *recipe.notes], warnings)
+
+
+def _lines(recipe: Recipe, column: str, rows: Mapping[str, Sequence[Result]]) -> Iterator[Line]:
+    everything = [result for results in rows.values() for result in results]
+    defined = [key for key in NAMES if any(result[key] is not None for result in everything)]
+    keys: Sequence[str] = recipe.scores or defined
+    baseline = next(iter(rows.values()))
+    for row, results in rows.items():
+        pairs = list(zip(results, baseline, strict=True))
+        differences = {
+            key: Spread.of([_minus(ours[key], theirs[key]) for ours, theirs in pairs])
+            for key in PAIRED
+            if key in keys and results is not baseline
+        }
+        yield Line(
+            column,
+            row,
+            {key: Spread.of([result[key] for result in results]) for key in keys},
+            differences,
+            dict(zip(keys, recipe.paper.get(column, {}).get(row, ()), strict=False)),
+            *(_mean(results, key) for key in ("train_flops", "memory_bytes", "model_bytes")),
+        )
+
+
+def _warnings(column: str, rows: Mapping[str, Sequence[Result]]) -> Iterator[str]:
+    for key, what in BUDGETS.items():
+        spent = {row: _mean(results, key) for row, results in rows.items()}
+        least, most = min(spent, key=spent.__getitem__), max(spent, key=spent.__getitem__)
+        if spent[most] > (1 + TOLERANCE) * spent[least]:
+            fix = " --flops-per-sample makes them equal." if key == "train_flops" else ""
+            share = f"{spent[least] / spent[most]:.0%} of the {what}"
+            yield f"On {column} the budgets differ: {least} has {share} of {most}.{fix}"
+    if len({tuple(result["stream_sha256"] for result in results) for results in rows.values()}) > 1:
+        yield f"On {column} the rows saw different streams, so their differences are not paired."
+    for row, results in rows.items():
+        if dropped := sum(result["updates_dropped"] for result in results):
+            yield f"On {column}, {row} dropped {dropped:,} updates whose loss was not finite."
+
+
+def _mean(results: Sequence[Result], key: str) -> float:
+    return statistics.fmean(result[key] for result in results)
+
+
+def _minus(a: float | None, b: float | None) -> float | None:
+    return None if a is None or b is None else a - b

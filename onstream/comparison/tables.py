@@ -1,0 +1,143 @@
+"""A summary as a table: for the terminal, and in Markdown, LaTeX and CSV."""
+
+import csv
+import io
+import re
+from collections.abc import Callable
+
+from rich import box
+from rich.table import Column, Table
+from rich.text import Text
+
+from onstream import terminal
+from onstream.comparison.summary import NAMES, PAIRED, Line, Spread, Summary
+
+LATEX = {
+    **{char: "\\" + char for char in "&%$#_{}"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": "$<$",
+    ">": "$>$",
+    "|": "$|$",
+    "[": "{[}",
+    "±": r"$\pm$",
+    "Δ": r"$\Delta$",
+    "λ": r"$\lambda$",
+    "μ": r"$\mu$",
+}
+
+
+def grid(lines: list[Line]) -> list[list[str]]:
+    """One column's table as text, its header first."""
+    keys = [*lines[0].scores]
+    cells: dict[str, list[str]] = {"": [line.row for line in lines]}
+    for key in keys:
+        cells[NAMES[key]] = [_shown(line.scores[key]) for line in lines]
+        cells[f"Paper's {NAMES[key]}"] = [
+            f"{line.paper[key]:.1f}" if line.paper else "" for line in lines
+        ]
+    for key in PAIRED:
+        cells[f"Δ {NAMES[key]}"] = [_shown(line.differences.get(key), "+") for line in lines]
+    cells["TFLOPs"] = [_amount(line.train_flops / 1e12) for line in lines]
+    cells["Memory MB"] = [_amount(line.memory_bytes / 1e6) for line in lines]
+    cells["Model MB"] = [_amount(line.model_bytes / 1e6) for line in lines]
+    kept = ([header, *column] for header, column in cells.items() if any(column))
+    return [list(row) for row in zip(*kept, strict=True)]
+
+
+def show(summary: Summary) -> None:
+    terminal.say(summary.title, "bold")
+    for name, lines in summary.columns().items():
+        header, *rows = grid(lines)
+        columns = (Column(text.replace(" ", "\n"), justify="right") for text in header[1:])
+        table = Table(Column(Text(name)), *columns, box=box.SIMPLE_HEAD, pad_edge=False)
+        for row in rows:
+            table.add_row(*map(Text, row))
+        terminal.show_table(table)
+    for note in summary.notes:
+        terminal.say(note)
+    for warning in summary.warnings:
+        terminal.warn(warning)
+
+
+def markdown(summary: Summary) -> str:
+    def escaped(text: str) -> str:
+        return re.sub(r"([\\`*|<\[]|\b_|_\b)", r"\\\1", " ".join(text.split()))
+
+    parts = [f"# {escaped(summary.title)}"]
+    for name, lines in summary.columns().items():
+        header, *rows = ("| " + " | ".join(map(escaped, row)) + " |" for row in grid(lines))
+        rule = "|---" + "|--:" * (len(grid(lines)[0]) - 1) + "|"
+        parts += [f"## {escaped(name)}", "\n".join([header, rule, *rows])]
+    parts.append("\n".join(f"- {escaped(text)}" for text in summary.notes + summary.warnings))
+    return "\n\n".join(parts) + "\n"
+
+
+def latex(summary: Summary) -> str:
+    def escaped(text: str) -> str:
+        return " ".join(text.split()).translate(str.maketrans(LATEX))
+
+    comments = ["Needs the package booktabs.", *summary.notes, *summary.warnings]
+    parts = ["% " + " ".join(text.split()) for text in comments]
+    for name, lines in summary.columns().items():
+        header, *rows = (" & ".join(map(escaped, row)) + r" \\" for row in grid(lines))
+        parts += [
+            "",
+            r"\begin{table}",
+            r"\centering",
+            rf"\caption{{{escaped(f'{summary.title}: {name}')}}}",
+            rf"\begin{{tabular}}{{l{'r' * (len(grid(lines)[0]) - 1)}}}",
+            *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule"),
+            r"\end{tabular}",
+            r"\end{table}",
+        ]
+    return "\n".join(parts) + "\n"
+
+
+def comma_separated(summary: Summary) -> str:
+    """Each number has a field of its own."""
+    records = []
+    for line in summary.lines:
+        record: dict[str, object] = {
+            "title": _inert(summary.title),
+            "column": _inert(line.column),
+            "row": _inert(line.row),
+        }
+        differences = {f"{key}_difference": value for key, value in line.differences.items()}
+        for key, spread in (line.scores | differences).items():
+            record[key], record[f"{key}_deviation"] = spread or (None, None)
+        record |= {f"{key}_paper": figure for key, figure in line.paper.items()}
+        budgets = "train_flops", "memory_bytes", "model_bytes"
+        records.append(record | {key: round(getattr(line, key)) for key in budgets})
+    file = io.StringIO()
+    fields = dict.fromkeys(
+        key for record in sorted(records, key=len, reverse=True) for key in record
+    )
+    writer = csv.DictWriter(file, fields, lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(records)
+    return file.getvalue()
+
+
+FILES: dict[str, Callable[[Summary], str]] = {
+    "table.md": markdown,
+    "table.tex": latex,
+    "table.csv": comma_separated,
+}
+
+
+def _shown(spread: Spread | None, sign: str = "") -> str:
+    if spread is None:
+        return ""
+    deviation = "" if spread.deviation is None else f" ± {spread.deviation:.1f}"
+    return f"{spread.mean:{sign}.1f}{deviation}"
+
+
+def _amount(number: float) -> str:
+    return f"{number:,.0f}" if number >= 100 else f"{number:.3g}"
+
+
+def _inert(text: str) -> str:
+    """A spreadsheet would take a leading =, +, - or @ for a formula."""
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

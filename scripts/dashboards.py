@@ -1,0 +1,245 @@
+"""Write the Grafana dashboards, with Grafana's own SDK. `make docs` runs this.
+
+Every API replica repeats the learner's figures, so those take the `max`. Requests are summed.
+"""
+
+import json
+from pathlib import Path
+
+from grafana_foundation_sdk.builders import (
+    bargauge,
+    common,
+    dashboard,
+    prometheus,
+    stat,
+    timeseries,
+)
+from grafana_foundation_sdk.cog.encoder import JSONEncoder
+from grafana_foundation_sdk.models import common as options
+from grafana_foundation_sdk.models import dashboard as models
+
+FOLDER = Path(__file__).parents[1] / "deploy" / "grafana" / "dashboards"
+SOURCE = options.DataSourceRef(type_val="prometheus", uid="prometheus")
+SHARE = "percentunit"
+
+Panel = stat.Panel | timeseries.Panel | bargauge.Panel
+
+
+def described(panel, title, about, unit, width, height, queries, *, instant=False):
+    """`queries` maps each legend to its expression."""
+    panel.title(title).description(about).unit(unit).span(width).height(height).datasource(SOURCE)
+    for ref, (legend, expr) in zip("ABCDE", queries.items(), strict=False):
+        query = prometheus.Dataquery().ref_id(ref).expr(expr).legend_format(legend)
+        panel.with_target(query.instant() if instant else query.range())
+    return panel
+
+
+def colours(mode, fixed=None):
+    scheme = dashboard.FieldColor().mode(models.FieldColorModeId(mode))
+    return scheme.fixed_color(fixed) if fixed else scheme
+
+
+def latest():
+    return common.ReduceDataOptions().calcs(["lastNotNull"])
+
+
+def figure(title, about, expr, unit="short", colour="blue") -> stat.Panel:
+    panel = described(stat.Panel(), title, about, unit, 4, 4, {title: expr})
+    panel.reduce_options(latest()).color_scheme(colours("fixed", colour))
+    return panel.decimals(1) if unit == SHARE else panel
+
+
+def light(title, about, expr, words: dict[int, tuple[str, str]], otherwise="red") -> stat.Panel:
+    """Shows a word and a colour for each of these values."""
+    shown = {
+        str(value): models.ValueMappingResult(text=text, color=colour)
+        for value, (text, colour) in words.items()
+    }
+    return (
+        described(stat.Panel(), title, about, "none", 4, 4, {title: expr}, instant=True)
+        .reduce_options(latest())
+        .color_scheme(colours("fixed", otherwise))
+        .graph_mode(options.BigValueGraphMode.NONE)
+        .mappings([models.ValueMap(options=shown)])
+    )
+
+
+def chart(title, about, queries, unit="short", width=12, *, stacked=False) -> timeseries.Panel:
+    legend = common.VizLegendOptions().show_legend(True).placement(options.LegendPlacement.BOTTOM)
+    tooltip = common.VizTooltipOptions().mode(options.TooltipDisplayMode.MULTI)
+    stacking = options.StackingMode.NORMAL if stacked else options.StackingMode.NONE
+    # Colours that follow the name keep a class the same from panel to panel.
+    by_class = "{{class}}" in queries
+    return (
+        described(timeseries.Panel(), title, about, unit, width, 8, queries)
+        .color_scheme(colours("palette-classic-by-name" if by_class else "palette-classic"))
+        .legend(legend.display_mode(options.LegendDisplayMode.LIST))
+        .tooltip(tooltip.sort(options.SortOrder.DESCENDING))
+        .stacking(common.StackingConfig().mode(stacking))
+        .show_points(options.VisibilityMode.NEVER)
+        .line_width(1 if by_class else 2)
+        .fill_opacity(60 if stacked else 15)
+        .min(0)
+    )
+
+
+def bars(title, about, expr, unit, width) -> bargauge.Panel:
+    return (
+        described(bargauge.Panel(), title, about, unit, width, 8, {"{{class}}": expr}, instant=True)
+        .reduce_options(latest())
+        .orientation(options.VizOrientation.HORIZONTAL)
+        .display_mode(options.BarGaugeDisplayMode.BASIC)
+        .min(0)
+    )
+
+
+def board(name: str, panels: list[Panel]) -> models.Dashboard:
+    others = dashboard.DashboardLink("onstream").type(models.DashboardLinkType.DASHBOARDS)
+    builder = (
+        dashboard.Dashboard(f"onstream: {name}")
+        .uid(f"onstream-{name}")
+        .tags(["onstream"])
+        .link(others.tags(["onstream"]).keep_time(True).placement(None))  # and not in a menu
+        .refresh("5s")
+        .time("now-10m", "now")
+        .tooltip(models.DashboardCursorSync.CROSSHAIR)
+    )
+    for number, panel in enumerate(panels, 1):
+        builder.with_panel(panel.id(number))
+    return builder.build()
+
+
+def rate(counter: str, by: str = "") -> str:
+    return f"max{f' by ({by}) ' if by else ''}(rate(onstream_{counter}_total[$__rate_interval]))"
+
+
+def learning() -> list[Panel]:
+    accuracy, a_auc, klr, kgr = (f"max(onstream_{n})" for n in ("accuracy", "a_auc", "klr", "kgr"))
+    lost = "The share of what the model knew that it lost, in the latest interval."
+    gained = "The share of what the model did not know that it gained, in the latest interval."
+    tier = 'max by (class) (onstream_class_memory_samples{{tier="{}"}})'
+    return [
+        figure("Accuracy", "On held-out samples of the classes seen so far.", accuracy, SHARE),
+        figure("A_AUC", "Mean accuracy over the whole stream.", a_auc, SHARE),
+        figure("KLR", lost, klr, SHARE, "red"),
+        figure("KGR", gained, kgr, SHARE, "green"),
+        figure("Samples", "Learned so far.", "max(onstream_samples_total)", colour="purple"),
+        figure("Classes", "Found in the stream.", "max(onstream_classes)", colour="purple"),
+        chart(
+            "What is arriving",
+            "Samples learned a second, by class.",
+            {"{{class}}": rate("class_samples", by="class")},
+            width=16,
+        ),
+        bars(
+            "Recall by class",
+            "On held-out samples.",
+            "max by (class) (onstream_class_recall)",
+            SHARE,
+            8,
+        )
+        .max(1)
+        .color_scheme(colours("continuous-RdYlGr")),
+        chart(
+            "Accuracy", "And its mean so far.", {"Accuracy": accuracy, "A_AUC": a_auc}, SHARE
+        ).max(1),
+        chart("Knowledge gained and lost", f"{gained} {lost}", {"KGR": kgr, "KLR": klr}, SHARE),
+        chart(
+            "Short-term memory",
+            "The FIFO of the newest samples.",
+            {"{{class}}": tier.format("short")},
+            stacked=True,
+        ),
+        chart(
+            "Long-term memory",
+            "What is kept of the samples that left the FIFO.",
+            {"{{class}}": tier.format("long")},
+            stacked=True,
+        ),
+        chart(
+            "λ",
+            "The weight of the labels against the teacher. It falls as the teacher grows sure.",
+            {"λ": "max(onstream_lambda)"},
+        ).max(1),
+        chart(
+            "Losses",
+            "Each term as it is weighted, over the last 50 updates or so.",
+            {"{{term}}": "max by (term) (onstream_loss)"},
+        ),
+    ]
+
+
+def operations() -> list[Panel]:
+    up = {0: ("Down", "red"), 1: ("Up", "green")}
+    lag, requests = "max(onstream_lag_records)", "onstream_http_requests_total"
+    failures = requests + '{status!~"2.."}'
+    ages = {
+        "Model": "time() - min(onstream_model_timestamp_seconds)",
+        "Checkpoint": "time() - max(onstream_checkpoint_timestamp_seconds)",
+    }
+    buckets = 'onstream_http_request_duration_seconds_bucket{route="/predict"}'
+    latency = {
+        f"p{percent}": f"histogram_quantile({percent / 100}, "
+        f"sum by (le) (rate({buckets}[$__rate_interval])))"
+        for percent in (50, 90, 99)
+    }
+    return [
+        light("Learner", "Whether it is reporting.", "max(onstream_learner_up)", up),
+        light("Bus", "Whether each API can reach it.", "min(onstream_bus_up)", up),
+        light(
+            "Alerts",
+            "Firing now. Prometheus lists them at /alerts.",
+            'count(ALERTS{alertname=~"Onstream.*",alertstate="firing"}) or vector(0)',
+            {0: ("None", "green")},
+        ),
+        figure("Lag", "Records yet to be learned.", lag, colour="orange"),
+        figure("Model age", "Since the served model was published.", ages["Model"], "s"),
+        figure("Checkpoint age", "Since the learner last saved.", ages["Checkpoint"], "s"),
+        chart(
+            "Learning speed",
+            "A second.",
+            {"Samples": rate("samples"), "Updates": rate("updates")},
+            width=8,
+        ),
+        chart("Lag", "Records yet to be learned.", {"Records": lag}, width=8),
+        chart(
+            "Set aside",
+            "A second.",
+            {
+                "Rejected records": rate("samples_rejected"),
+                "Repeated ids": rate("samples_repeated"),
+                "Dropped updates": rate("updates_dropped"),
+                "Failed checkpoints": rate("checkpoint_failures"),
+            },
+            width=8,
+        ),
+        chart(
+            "Requests",
+            "Answered, whatever their status.",
+            {"{{route}}": f"sum by (route) (rate({requests}[$__rate_interval]))"},
+            "reqps",
+            8,
+        ),
+        chart(
+            "Errors",
+            "A 4xx is the caller's mistake. A 503 means no model yet, or no bus.",
+            {"{{status}}": f"sum by (status) (rate({failures}[$__rate_interval]))"},
+            "reqps",
+            8,
+        ),
+        chart("Prediction latency", "Blank while nobody asks.", latency, "s", 8),
+        chart("Age", "Of the served model, and of the last checkpoint.", ages, "s", 24),
+    ]
+
+
+def files() -> dict[Path, str]:
+    boards = {"learning": learning(), "operations": operations()}
+    return {
+        FOLDER / f"{name}.json": json.dumps(board(name, panels), cls=JSONEncoder, indent=1) + "\n"
+        for name, panels in boards.items()
+    }
+
+
+if __name__ == "__main__":
+    for path, text in files().items():
+        path.write_text(text, encoding="utf-8")

@@ -1,0 +1,140 @@
+"""The Compose file's services as plain processes, for machines that have no Docker engine.
+
+Commands, environments and configuration are the file's own. Only addresses and folders differ.
+"""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import site
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+import broker
+from commands import Command, wait_for
+from local_kafka import free_ports
+from support import ROOT
+
+PLUGIN = ["docker", "compose", "version"]
+PORTS = (19092, 9092, 9093, 8000, 9090)
+
+
+def compose_config(*files, **variables):
+    plugin = shutil.which("docker") and not subprocess.run(PLUGIN, capture_output=True).returncode
+    compose = PLUGIN[:2] if plugin else ["docker-compose"]
+    names = [f"--file={name}" for name in ("docker-compose.yml", *files)]
+    command = [*compose, *names, "config", "--format=json"]
+    output = subprocess.check_output(command, cwd=ROOT, env=os.environ | variables)
+    return json.loads(output)["services"]
+
+
+def instructions(keyword):
+    text = (ROOT / "Dockerfile").read_text()
+    return re.findall(rf"^{keyword} (.*)", text, re.MULTILINE)
+
+
+def build_image(folder):
+    """Install what the Dockerfile copies into a new environment, and return its programs' folder.
+
+    It borrows this environment's dependencies, but not its editable install of the checkout.
+    """
+    allowed = (ROOT / ".dockerignore").read_text().split()
+    source, environment = folder / "source", folder / "environment"
+    source.mkdir()
+    for line in instructions("COPY(?! --from)"):
+        *names, target = shlex.split(line)
+        for name in names:
+            assert f"!{name}" in allowed
+            if (ROOT / name).is_dir():
+                shutil.copytree(ROOT / name, source / target)
+            else:
+                shutil.copy(ROOT / name, source / target)
+    pip = [sys.executable, "-m", "pip", "--quiet"]
+    offline = ["--no-deps", "--no-index"]
+    subprocess.run(
+        [*pip, "wheel", *offline, "--no-build-isolation", source], cwd=folder, check=True
+    )
+    venv.create(environment)
+    python = f"--python={environment / 'bin' / 'python'}"
+    subprocess.run([*pip, python, "install", *offline, *folder.glob("*.whl")], check=True)
+    (packages,) = environment.glob("lib/*/site-packages")
+    (packages / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
+    shutil.rmtree(source)
+    return environment / "bin"
+
+
+class Stack:
+    def __init__(self, folder):
+        self.folder, self.services = folder, compose_config()
+        self.programs = build_image(folder)
+        self.ports = dict(zip(PORTS, free_ports(len(PORTS)), strict=True))
+        self.api, self.prometheus = (f"http://127.0.0.1:{self.ports[n]}" for n in (8000, 9090))
+        self.running, self._starts = {}, 0
+
+    def start(self, name):
+        service, self._starts = self.services[name], self._starts + 1
+        given = service.get("environment", {})
+        environment = {key: self._local(name, value) for key, value in given.items()}
+        args = [self._local(name, arg) for arg in service["command"] or []]
+        if name == "kafka":
+            program = self._broker(environment)
+        elif name == "prometheus":
+            self._configure_prometheus()
+            program = ["prometheus", f"--web.listen-address=127.0.0.1:{self.ports[9090]}"]
+        else:
+            (entrypoint,) = json.loads(*instructions("ENTRYPOINT"))
+            program = [self.programs / entrypoint]
+        log = f"{name}-{self._starts}"
+        environment["PATH"] = os.environ["PATH"]
+        self.running[name] = Command(self.folder, log, *args, program=program, env=environment)
+
+    def stop(self, name):
+        """As Docker does. Returns the exit status."""
+        self.running[name].terminate()
+        return self.running.pop(name).finish()
+
+    def healthy(self, name):
+        assert self.running[name].poll() is None, self.running[name].output
+        _, *command = (self._local(name, arg) for arg in self.services[name]["healthcheck"]["test"])
+        environment = {"PATH": f"{self.programs}:{os.environ['PATH']}"}
+        return not subprocess.run(command, env=environment, capture_output=True).returncode
+
+    def up(self):
+        for name in "kafka", "learner", "api", "producer", "prometheus":
+            self.start(name)
+        for name in "api", "learner", "prometheus":
+            wait_for(lambda name=name: self.healthy(name))
+
+    def down(self):
+        for command in self.running.values():
+            command.end()
+
+    def _volume(self, mount):
+        return self.folder / mount["type"] / Path(mount["source"]).name
+
+    def _local(self, name, text):
+        hosts = r"(kafka|api|prometheus|localhost|127\.0\.0\.1|(?<=//))"
+        text = re.sub(rf"{hosts}(?=:\d{{4}})|0\.0\.0\.0", "127.0.0.1", text)
+        text = re.sub(r"(?<=[:=])\d{4,5}\b", lambda port: str(self.ports[int(port[0])]), text)
+        for mount in self.services[name].get("volumes", []):
+            text = re.sub(rf"(^|(?<==)){mount['target']}", str(self._volume(mount)), text)
+        return text
+
+    def _broker(self, environment):
+        """The image turns each KAFKA_A_B into the property a.b."""
+        properties = {
+            key.removeprefix("KAFKA_").lower().replace("_", "."): value
+            for key, value in environment.items()
+            if key.startswith("KAFKA_") and not key.endswith("_OPTS")
+        }
+        return broker.format_storage(self.folder, properties, environment["CLUSTER_ID"])
+
+    def _configure_prometheus(self):
+        (mount,) = (m for m in self.services["prometheus"]["volumes"] if m["type"] == "bind")
+        self._volume(mount).mkdir(parents=True, exist_ok=True)
+        for file in Path(mount["source"]).iterdir():
+            (self._volume(mount) / file.name).write_text(self._local("api", file.read_text()))

@@ -1,0 +1,134 @@
+"""The live page, in Chromium, on real services."""
+
+import re
+import shutil
+from types import SimpleNamespace
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+import support
+from commands import TIMEOUT, Command, options
+
+pytestmark = pytest.mark.stack
+
+ODD = "<img src=x onerror=alert(1)> & 'a=b' " + "long" * 30
+QUIET = ["--disable-background-networking", "--disable-component-update", "--no-proxy-server"]
+SEND_FILE = """([type, bytes]) => {
+    const data = new DataTransfer();
+    data.items.add(new File([new Uint8Array(bytes)], "image.png", { type: "image/png" }));
+    const options = { bubbles: true, dataTransfer: data, clipboardData: data };
+    document.body.dispatchEvent(new (type === "drop" ? DragEvent : ClipboardEvent)(type, options));
+}"""
+
+expect.set_options(timeout=1000 * TIMEOUT)
+
+
+@pytest.fixture(scope="module")
+def system(tmp_path_factory, colours):
+    folder, values = tmp_path_factory.mktemp("page"), support.OFTEN | {"publish_seconds": 0.5}
+    commands = {
+        name: Command(folder, name, name, *args, *options(values))
+        for name, args in (
+            ("learn", []),
+            ("produce", ["--data", colours, "--loop", "--rate=20"]),
+            ("serve", ["--port=0"]),
+        )
+    }
+    try:
+        yield SimpleNamespace(url=str(commands["serve"].client().base_url), **commands)
+    finally:
+        for command in commands.values():
+            command.end()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
+
+
+@pytest.fixture
+def page(browser, system):
+    """Fails the test if a script throws, or anything is asked of another server."""
+    page, trouble = browser.new_page(), []
+    page.on("pageerror", lambda error: trouble.append(error))
+    page.on("dialog", lambda dialog: trouble.append(dialog.message))
+    page.on("console", lambda line: "Content Security" in line.text and trouble.append(line.text))
+    page.goto(system.url)
+    expect(page.locator("tbody tr").nth(2)).to_be_visible()
+    yield page
+    page.close()
+    assert trouble == []
+
+
+def count(page):
+    return int(page.inner_text("#samples_seen").replace(",", ""))
+
+
+def test_it_updates_and_has_its_history_after_a_reload(page):
+    expect(page.locator("#state")).to_have_text("Learning")
+    expect(page.locator("#accuracy")).to_have_text("100.0%")
+    expect(page.locator("#klr")).to_have_text(re.compile(r"\d%"))
+    expect(page.locator("#samples_seen")).not_to_have_text(page.inner_text("#samples_seen"))
+    seen = count(page)
+    page.reload()
+    expect(page.locator("#arrivals-chart .curve")).to_have_count(3)
+    expect(page.locator("#knowledge-chart .curve")).not_to_have_count(0)
+    page.focus("#charts")
+    for _ in range(20):
+        page.keyboard.press("ArrowLeft")
+    earlier = re.fullmatch(r"After ([\d,]+) samples", page.inner_text("#cursor"))
+    assert int(earlier[1].replace(",", "")) < count(page) >= seen
+
+
+@pytest.mark.parametrize(("how", "colour"), [("drop", "green"), ("paste", "blue")])
+def test_a_dropped_or_pasted_image_gets_its_top_classes(page, how, colour):
+    page.evaluate(SEND_FILE, [how, list(support.png(colour, 999))])
+    expect(page.locator("#guesses bdi").first).to_have_text(colour)
+    expect(page.locator("#picture")).to_be_visible()
+    page.evaluate(SEND_FILE, [how, list(b"junk")])
+    expect(page.locator("#answer")).to_contain_text("not an image")
+    expect(page.locator("#guesses li")).to_have_count(0)
+
+
+def test_a_sample_of_the_stream_can_be_picked_by_keyboard(page):
+    expect(page.locator("#samples button")).to_have_count(12)
+    page.get_by_role("button", name="Teach").focus()
+    page.keyboard.press("Tab")
+    label = page.locator("#samples :focus").get_attribute("title")
+    page.keyboard.press("Enter")
+    expect(page.locator("#guesses bdi").first).to_have_text(label)
+
+
+def test_a_typed_label_teaches_a_class_and_stays_text_at_phone_width(page):
+    page.set_viewport_size({"width": 340, "height": 700})
+    page.get_by_label("Label", exact=True).fill(ODD)
+    page.keyboard.press("Enter")
+    expect(page.locator("#taught")).to_have_text("Choose an image first.")
+    file = {"name": "a.png", "mimeType": "image/png", "buffer": support.png("red", 5000)}
+    page.set_input_files("#file", file)
+    page.get_by_role("button", name="Teach").click()
+    expect(page.locator("tbody th").last).to_have_text(ODD)
+    expect(page.locator("#guesses bdi")).to_contain_text([ODD])
+    assert page.evaluate("document.documentElement.scrollWidth") == 340
+    page.get_by_role("button", name="Teach").click()
+    expect(page.locator("#taught")).to_contain_text("teaches only once")
+
+
+def test_it_follows_the_colour_scheme(page):
+    def brightness(scheme):
+        page.emulate_media(color_scheme=scheme)
+        colour = page.evaluate("getComputedStyle(document.body).backgroundColor")
+        return int(re.search(r"\d+", colour)[0])
+
+    assert brightness("dark") < 50 < 200 < brightness("light")
+
+
+def test_it_says_when_the_learner_or_the_server_is_down(page, system):
+    """This comes last, since it stops them."""
+    expect(page.get_by_role("alert")).to_have_text("")
+    system.learn.terminate()
+    expect(page.get_by_role("alert")).to_contain_text("The learner is down. The last model still")
+    system.serve.terminate()
+    expect(page.get_by_role("alert")).to_contain_text("the server cannot be reached")
