@@ -105,7 +105,9 @@ def test_every_panel_has_data_and_every_alert_has_its_metrics(stack):
 
     wait_for(lambda: api.get("/status").json()["model_version"])
     assert stack.stop("learner") == 0  # which writes a checkpoint
+    wait_for(lambda: not stack.healthy("learner"))
     stack.start("learner")
+    wait_for(lambda: stack.healthy("learner"))
     boards = (json.loads(file.read_text()) for file in DEPLOY.glob("grafana/dashboards/*.json"))
     queries = {t["expr"] for board in boards for p in board["panels"] for t in p["targets"]}
     queries |= set(re.findall(r"onstream_\w+", (DEPLOY / "prometheus" / "alerts.yml").read_text()))
