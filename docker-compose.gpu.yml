@@ -6,7 +6,7 @@ services:
     pull_policy: build
     build:
       context: .
-      args: { TORCH_BACKEND: "" }
+      args: { TORCH_BACKEND: "${TORCH_BACKEND:-}" }
     environment:
       ONSTREAM_PRESET: gpu
       ONSTREAM_DEVICE: cuda

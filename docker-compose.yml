@@ -2,10 +2,14 @@
 # docs/compose.md has the variables.
 name: onstream
 
+x-service: &service
+  restart: unless-stopped
+  logging: { driver: local } # which, unlike the default, caps the logs
+
 x-onstream: &onstream
+  <<: *service
   build: .
   init: true
-  restart: unless-stopped
   depends_on:
     kafka: { condition: service_healthy }
 
@@ -24,7 +28,7 @@ x-checks: &checks
 services:
   kafka:
     image: apache/kafka:4.3.1
-    restart: unless-stopped
+    <<: *service
     ports: ["127.0.0.1:${KAFKA_PORT:-9092}:9092"]
     volumes: ["kafka:/var/lib/kafka/data"]
     # Setting any of these replaces the whole of the image's own configuration.
@@ -106,7 +110,7 @@ services:
 
   prometheus:
     image: prom/prometheus:v3.13.1
-    restart: unless-stopped
+    <<: *service
     depends_on:
       api: { condition: service_healthy }
     command:
@@ -121,7 +125,7 @@ services:
 
   grafana:
     image: grafana/grafana:13.1.3
-    restart: unless-stopped
+    <<: *service
     depends_on:
       prometheus: { condition: service_healthy }
     environment:

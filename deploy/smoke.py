@@ -58,6 +58,7 @@ def passes(check: Callable[[str], bool], url: str) -> bool:
 
 def compose(*args: str) -> bool:
     environment = os.environ | {name: str(port) for name, port in PORTS.items()}
+    environment |= {"ONSTREAM_DATA": "demo", "ONSTREAM_RATE": "20"}
     return not subprocess.call([*COMPOSE, *args], cwd=Path(__file__).parents[1], env=environment)
 
 
@@ -67,8 +68,8 @@ def main() -> int:
         "PROMETHEUS_PORT": has_accuracy,
         "GRAFANA_PORT": shows_dashboards,
     }
-    if not (shutil.which("docker") and compose("version")):
-        print("make smoke needs Docker, with its Compose plugin")
+    if not (shutil.which("docker") and compose("ps")):
+        print("make smoke needs a running Docker engine, and its Compose plugin")
         return 2
     try:
         if compose("up", "--build", "--detach", "--wait") and all(
@@ -78,7 +79,7 @@ def main() -> int:
         compose("logs", "--tail=30")
         return 1
     finally:
-        compose("down", "--volumes")
+        compose("down", "--volumes", "--rmi=local")
 
 
 if __name__ == "__main__":

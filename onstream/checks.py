@@ -9,6 +9,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import onstream
 from onstream_core import archive
+from onstream_core.errors import StateError
 from onstream_core.images import Pixels
 from onstream_core.records import Marker, Split
 from onstream_learner.learner import Learner
@@ -45,7 +46,10 @@ def check_method(method: str | type[Method], **settings: Any) -> None:
     _is_seeded(start)
     _learns_a_late_class(start)
     _is_unchanged_by_predicting(start)
-    _resumes_exactly(start)
+    try:
+        _resumes_exactly(start)
+    except StateError as error:
+        raise AssertionError(str(error)) from error
     _counts_its_flops(start)
 
 
@@ -60,12 +64,15 @@ def _learns_a_late_class(start: Start) -> None:
         *_samples(80, "blue", "red", "blue", "green"),
         Marker.END,
     ]
-    model = _fed(start(updates_per_sample=0.5), items).model()
+    learner = start(updates_per_sample=0.5)
+    untrained = _weights(learner)
+    model = _fed(learner, items).model()
+    # Even random features tell these colours apart, so class means alone would pass.
+    _require(_weights(learner) != untrained, "no weight has changed: end step in self.descend")
     (answer,) = model.predict(_image("blue", 1000)[None]).argmax(1)
     _require(
         model.classes[answer] == "blue",
-        "a class that came late was not learned: check that step ends in self.descend, and that "
-        "nothing holds on to a head that has since grown",
+        "a class that came late was not learned: does something hold on to an old head?",
     )
 
 
@@ -129,6 +136,10 @@ def _fed(learner: Learner, items: Iterable[Item]) -> Learner:
         else:
             learner.take(*item, key=0, split=Split.TRAIN)
     return learner
+
+
+def _weights(learner: Learner) -> str:
+    return archive.digest(dict(learner.method.student.network.named_parameters()))
 
 
 def _outcome(learner: Learner) -> tuple[str, int]:

@@ -15,9 +15,12 @@ Command = Callable[..., None]
 
 
 def configurable(
-    *groups: type[Settings], defaults: config.Values | None = None
+    *groups: type[Settings], defaults: config.Values | None = None, prints_config: bool = False
 ) -> Callable[[Command], Command]:
-    """The command receives the user's settings, over its own `defaults`, as its first argument."""
+    """The command receives the user's settings, over its own `defaults`, as its first argument.
+
+    One that `prints_config` by itself receives `print_config` too.
+    """
     flagged = {name: item for g in groups for name, item in declarations(g).items() if item.flag}
 
     def options() -> Iterator[Callable[[Command], Command]]:
@@ -49,7 +52,9 @@ def configurable(
             values = (defaults or {}) | config.gather(flags, assignments, os.environ, file, methods)
             for group in groups:
                 group.pick(values)  # Some checks span several settings.
-            if print_config:
+            if prints_config:
+                command(values, print_config=print_config, **given)
+            elif print_config:
                 click.echo(config.as_toml(groups, values))
             else:
                 command(values, **given)

@@ -87,6 +87,7 @@ def bars(title, about, expr, unit, width) -> bargauge.Panel:
     return (
         described(bargauge.Panel(), title, about, unit, width, 8, {"{{class}}": expr}, instant=True)
         .reduce_options(latest())
+        .display_name("${__field.labels.class}")  # or else a lone bar has no name
         .orientation(options.VizOrientation.HORIZONTAL)
         .display_mode(options.BarGaugeDisplayMode.BASIC)
         .min(0)
@@ -110,7 +111,9 @@ def board(name: str, panels: list[Panel]) -> models.Dashboard:
 
 
 def rate(counter: str, by: str = "") -> str:
-    return f"max{f' by ({by}) ' if by else ''}(rate(onstream_{counter}_total[$__rate_interval]))"
+    """After a crash the learner's counters step back, which `rate` would show as a huge spike."""
+    slope = f"clamp_min(deriv(onstream_{counter}_total[$__rate_interval]), 0)"
+    return f"max by ({by}) ({slope})" if by else f"max({slope})"
 
 
 def learning() -> list[Panel]:

@@ -15,7 +15,7 @@ from onstream_api.settings import ServerSettings
 from onstream_core import images
 from onstream_core.bus import open_bus
 from onstream_core.messages import Announcement, ClassReport, Report, Span, Topic
-from onstream_core.records import Record, Sample, parse
+from onstream_core.records import Record, Sample, Split, parse
 from onstream_core.settings import Limits
 from onstream_core.snapshots import Snapshot, SnapshotStore
 
@@ -269,12 +269,19 @@ def test_the_newest_samples_are_shown_small_and_bad_records_are_not(bus, storage
     api = Api(bus, storage, shown_samples=4)
     assert api.get("/samples").json() == []
     photo = Sample("photo", support.encode(Image.new("RGB", (640, 480)), "JPEG"), "dark").record()
+    held_out = support.record("red", 99, Split.TEST)
     junk = Record(b"junk", headers={"label": b"x"})
-    bus.publish(Topic.SAMPLES, [*support.records(6), junk, photo, support.END])
+    bus.publish(Topic.SAMPLES, [*support.records(6), junk, photo, held_out, support.END])
     shown = api.get("/samples").json()
-    assert [sample["id"] for sample in shown] == ["photo", "blue-5", "green-4"]
+    assert [sample["id"] for sample in shown] == ["photo", "blue-5"]
     small = Image.open(io.BytesIO(base64.b64decode(shown[0]["image"].partition(",")[2])))
     assert small.size == (128, 96)
     assert Api(bus, storage, shown_samples=0).get("/samples").json() == []
     bus.close()
     assert api.get("/samples").json() == shown
+
+
+def test_counters_are_zero_on_an_empty_bus_and_absent_until_it_has_been_read(api):
+    assert ("onstream_samples_total",) not in api.metrics()
+    api.follower.refresh()
+    assert api.metrics()["onstream_samples_total",] == 0

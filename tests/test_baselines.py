@@ -213,3 +213,8 @@ def test_offline_learning_waits_for_the_whole_task_and_makes_the_same_updates(na
         online.apply(BOUNDARY)
         offline.apply(BOUNDARY)
     assert (len(offline.method.memory.long), len(online.method.memory.long)) == (10, 26)
+
+
+def test_class_means_outlast_a_boundary_that_empties_the_memory():
+    learner = support.learner([*support.records(12), BOUNDARY], method="scr", memory=0, **PLAIN)
+    assert (len(learner.method.memory), learner.model().network.head_name) == (0, "means")

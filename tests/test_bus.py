@@ -52,8 +52,8 @@ def test_another_client_finds_the_latest_message_unless_its_prefix_differs(bus, 
     elsewhere = place | {"topic_prefix": f"{storage.topic_prefix}-2"}
     with open_bus(place) as same, open_bus(elsewhere) as other:
         for sent in 1, 2:
-            bus.send(Progress(stream="s", sent=sent))
-            assert (same.latest(Progress).sent, other.latest(Progress)) == (sent, None)
+            bus.send(Progress(sent={"s": sent}))
+            assert (same.latest(Progress).sent["s"], other.latest(Progress)) == (sent, None)
         assert bus.identity == same.identity != other.identity
 
 

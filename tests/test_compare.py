@@ -5,13 +5,16 @@ import io
 import json
 import re
 import shutil
+import tomllib
 
 import pytest
+from click.testing import CliRunner
 from PIL import Image
 
 import support
 from commands import options, wait_for
-from onstream.comparison import cost, runner, runs, tables
+from onstream.cli import cli
+from onstream.comparison import commands, cost, runner, runs, tables
 from onstream.comparison.recipe import Recipe, bundled
 from onstream.comparison.summary import NAMES, summarise
 from onstream_core.errors import SettingError, StateError
@@ -21,7 +24,12 @@ from onstream_learner.resolving import resolve
 
 def result(a_auc, **fields):
     budgets = {"train_flops": 1e12, "memory_bytes": 1e6, "model_bytes": 2e6, "updates_dropped": 0}
-    return dict.fromkeys(NAMES) | budgets | {"a_auc": a_auc, "stream_sha256": "same"} | fields
+    return (
+        dict.fromkeys(NAMES)
+        | budgets
+        | {"a_auc": a_auc, "stream_sha256": "same", "config": {"flops_per_sample": None}}
+        | fields
+    )
 
 
 def summary(rows, **fields):
@@ -46,8 +54,8 @@ def test_differences_are_paired_by_seed():
     ("fields", "warning"),
     [
         ({"train_flops": 1.04e12, "memory_bytes": 0.96e6}, None),
-        ({"train_flops": 1.06e12}, "a has 94% of the training FLOPs of b. --flops-per-sample"),
-        ({"memory_bytes": 0.5e6}, "b has 50% of the replay memory of a"),
+        ({"train_flops": 1.06e12}, "FLOPs differ by over 5%. Of a's: b 106%. --flops-per-sample"),
+        ({"memory_bytes": 0.5e6}, "memory differ by over 5%. Of a's: b 50%."),
         ({"stream_sha256": "other"}, "not paired"),
         ({"updates_dropped": 3}, "b dropped 3 updates"),
     ],
@@ -124,8 +132,9 @@ def test_choosing_part_of_a_recipe():
     part = recipe.only(["cifar-10", "SDP", "er"]).adapted({"data": "here"})
     assert ([*part.columns], [*part.rows]) == (["CIFAR-10"], ["ER", "SDP"])
     assert part.notes[0] == "Changed from the recipe: data=here."
-    with pytest.raises(SettingError, match="several data sets"):
-        recipe.adapted({"data": "here"})
+    for name in "data", "method":
+        with pytest.raises(SettingError, match=f"varies {name}"):
+            recipe.adapted({name: "sdp"})
     with pytest.raises(SettingError, match="'CIFAR-100'"):
         recipe.only(["mnist"])
 
@@ -174,9 +183,26 @@ def test_compare_resumes_skips_what_is_finished_and_refuses_what_is_outdated(
     assert (run.result(), len([*run.folder.glob("old-*/result.json")])) == (None, 1)
 
 
-@pytest.mark.processes
-def test_a_dry_run_needs_no_data_and_writes_nothing(start, tmp_path):
-    command = start("reproduce", "sdp-table2", "--small", "--dry-run", "--only=SDP")
-    assert command.finish() == 0
-    assert re.search(r"CIFAR-100 +SDP +3 +7\.3 ", command.output)
-    assert not (tmp_path / "runs").exists()
+def test_a_dry_run_needs_no_data_and_writes_nothing(tmp_path):
+    args = [
+        "reproduce",
+        "sdp-table2",
+        "--small",
+        "--dry-run",
+        "--only=SDP",
+        "--out",
+        tmp_path / "x",
+    ]
+    assert re.search(r"CIFAR-100 +SDP +3 +7\.3 ", CliRunner().invoke(cli, args).output)
+    assert not (tmp_path / "x").exists()
+
+
+def test_a_recipe_s_settings_can_be_printed():
+    args = ["reproduce", "sdp-table2", "--only=SDP", "--only=CIFAR-100", "--print-config"]
+    settings = tomllib.loads(CliRunner().invoke(cli, args).output)
+    assert (settings["method"], settings["memory"], settings["train_head"]) == ("sdp", 2000, False)
+
+
+def test_no_secret_reaches_a_table():
+    values = commands.for_runs({"kafka_password": "hush", "snapshots": "ftp://a:hush@b", "mu": 99})
+    assert Recipe.load("sdp-table2").adapted(values).notes[0] == "Changed from the recipe: mu=99."

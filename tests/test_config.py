@@ -137,3 +137,8 @@ def test_a_url_is_shown_without_its_login_or_query():
 def test_an_unknown_method_suggests_the_nearest():
     with pytest.raises(SettingError, match=r"did you mean 'der\+\+'"):
         resolve({"method": "DERPP"})
+
+
+def test_initials_suggest_the_whole_name():
+    with pytest.raises(SettingError, match="did you mean 'learning_rate'"):
+        config.gather({}, ["lr=1"], {}, None)

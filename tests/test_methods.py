@@ -56,7 +56,7 @@ def test_what_the_service_publishes_answers_as_the_learner_does(method, learn, b
 @every_method
 def test_a_budget_of_flops_is_met_whatever_the_method(method):
     budget = 10_000_000
-    values = {"flops_per_sample": budget, "holdout": 0, "retrain_every": 8, "importance_every": 1}
+    values = {"flops_per_sample": budget, "holdout": 0, "retrain_every": 24, "importance_every": 1}
     learner = support.learner(support.records(48), method=method, memory=12, **values)
     assert 1 <= learner.method.flops / (48 * budget) < 1.15
 

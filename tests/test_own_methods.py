@@ -5,6 +5,7 @@ import json
 import pickle
 import random
 import runpy
+import sys
 
 import pytest
 import torch
@@ -13,6 +14,7 @@ import onstream
 import support
 from commands import options
 from onstream import config
+from onstream_learner.methods import find_method
 from onstream_learner.methods.er import ER
 
 EXAMPLE = support.ROOT / "examples" / "er_ace.py"
@@ -112,6 +114,32 @@ class Remembering(Forgetful):
     saved = ("steps",)
 
 
+class Hoarding(ER):
+    saved = ("counts", "anchors", "latest")
+
+    def __init__(self, settings):
+        super().__init__(settings)
+        self.counts, self.anchors, self.latest = {}, [], None
+
+    def observe(self, pixels, label):
+        self.counts[label] = self.counts.get(label, 0) + 1
+        self.latest = torch.tensor(len(self.counts) + self.counts[label] + len(self.anchors))
+        self.anchors = [*self.anchors[-2:], (self.latest, pixels)]
+        self.student.rate.copy_(0.03 / (self.anchors[0][0] + 2))
+        return super().observe(pixels, label)
+
+
+class Late(ER):
+    saved, old = ("old",), None
+
+    def boundary(self):
+        self.old = copy.deepcopy(self.student.network)
+
+
+class Idle(ER):
+    requires = {"head": "means", "learning_rate": 0}  # noqa: RUF012
+
+
 class Cheating(ER):
     def step(self, batch):
         super().step(batch)
@@ -125,6 +153,8 @@ class Cheating(ER):
         (Stubborn, "came late"),
         (Disturbed, "predicting changes"),
         (Forgetful, "name in `saved`"),
+        (Late, "cannot restore old"),
+        (Idle, "no weight has changed"),
         (Cheating, "FLOPs"),
     ],
 )
@@ -133,5 +163,17 @@ def test_the_contract_suite_finds_each_fault(method, reason):
         onstream.check_method(method)
 
 
-def test_naming_an_attribute_as_saved_is_enough():
-    onstream.check_method(Remembering)
+@pytest.mark.parametrize("method", [Remembering, Hoarding])
+def test_naming_an_attribute_as_saved_is_enough(method):
+    onstream.check_method(method)
+
+
+def test_a_result_names_the_version_of_the_file_that_learning_began_with(learn, tmp_path, caplog):
+    file = tmp_path / "ace.py"
+    file.write_text(EXAMPLE.read_text())
+    first = learn(support.stream(), method=f"{file}:ACE")
+    file.write_text(EXAMPLE.read_text() + "# edited")
+    del sys.modules[find_method(f"{file}:ACE").__module__]  # as in a new process
+    resumed = learn([*support.records(3, start=60), support.END], method=f"{file}:ACE")
+    assert resumed["method_sha256"] == first["method_sha256"] is not None
+    assert "the method's file has changed" in caplog.text

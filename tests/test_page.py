@@ -70,16 +70,17 @@ def test_it_updates_and_has_its_history_after_a_reload(page):
     expect(page.locator("#state")).to_have_text("Learning")
     expect(page.locator("#accuracy")).to_have_text("100.0%")
     expect(page.locator("#klr")).to_have_text(re.compile(r"\d%"))
+    expect(page.locator("#samples_seen")).to_have_text(re.compile(r"\d{3}"))
     expect(page.locator("#samples_seen")).not_to_have_text(page.inner_text("#samples_seen"))
     seen = count(page)
     page.reload()
     expect(page.locator("#arrivals-chart .curve")).to_have_count(3)
     expect(page.locator("#knowledge-chart .curve")).not_to_have_count(0)
     page.focus("#charts")
-    for _ in range(20):
+    for _ in range(130):
         page.keyboard.press("ArrowLeft")
     earlier = re.fullmatch(r"After ([\d,]+) samples", page.inner_text("#cursor"))
-    assert int(earlier[1].replace(",", "")) < count(page) >= seen
+    assert int(earlier[1].replace(",", "")) < seen / 2
 
 
 @pytest.mark.parametrize(("how", "colour"), [("drop", "green"), ("paste", "blue")])

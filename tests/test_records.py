@@ -21,7 +21,7 @@ class_reports = st.builds(
 messages = (
     st.builds(Report, time=numbers, klr=scores, classes=st.lists(class_reports).map(tuple))
     | st.builds(Announcement, version=counts, sha256=st.text(), samples_seen=counts, time=numbers)
-    | st.builds(Progress, stream=st.text(), sent=counts)
+    | st.builds(Progress, sent=st.dictionaries(st.text(), counts))
 )
 
 
@@ -59,7 +59,7 @@ def test_the_wire_format():
 
 
 def test_a_message_from_a_newer_version_is_still_read():
-    assert Progress.parse(Record(b'{"stream": "a", "sent": 1, "new": 2}')).sent == 1
+    assert Progress.parse(Record(b'{"sent": {"a": 1}, "new": 2}')).sent == {"a": 1}
 
 
 @pytest.mark.parametrize("label", ["007", "NA", '"', "<script>", "../x", "=1+1", "猫", "x" * 256])

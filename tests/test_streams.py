@@ -19,6 +19,7 @@ from onstream_core.errors import DataError, SettingError
 from onstream_core.records import Marker, Split, parse
 from onstream_core.settings import Limits
 from onstream_producer import schedules
+from onstream_producer.publishing import publish
 from onstream_producer.settings import StreamSettings
 from onstream_producer.stream import Stream
 
@@ -109,6 +110,17 @@ def test_a_loop_sends_the_test_split_once_and_each_lap_under_new_ids(colours):
     assert [s.image for s in items[30:150]] == [s.image for s in items[270:]]
     assert (stream.train_samples, stream.train_samples_before(len(items))) == (None, 360)
     assert stream.identity != open_stream(colours).identity
+    other = played(open_stream(colours, loop=True, stream="iid"), 150)
+    assert {s.id for s in other} & {s.id for s in items} == {s.id for s in items[:30]}
+
+
+def test_a_loop_goes_on_where_it_was_after_another_stream(colours, bus):
+    for order in "periodic", "iid", "periodic":
+        stop, calls = threading.Event(), iter([False, True])
+        stream = open_stream(colours, loop=True, stream=order)
+        publish(stream, bus, stop, lambda _, stop=stop, calls=calls: next(calls) and stop.set())
+    keys = [r.key for r in support.read_all(bus) if r.headers["split"] == b"train"]
+    assert len(set(keys)) == len(keys) == 3 * 256 - 2 * 30
 
 
 @pytest.mark.parametrize("files", [["train"], ["train", "test"], ["train", "validation"]], ids=str)

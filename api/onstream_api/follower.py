@@ -25,6 +25,7 @@ class Follower:
     def __init__(self, bus: Bus, store: SnapshotStore, learner_timeout: float) -> None:
         self.snapshot: Snapshot | None = None
         self.report = Report()
+        self.informed = False  # whether the bus has ever been read
         self._bus, self._store, self._learner_timeout = bus, store, learner_timeout
         self.announced: Announcement | None = None  # of the snapshot in hand
         self._bus_outage = Outage("The API goes on answering.", "the API has the bus again")
@@ -76,7 +77,7 @@ class Follower:
         self._ends, self._taught_before_ends = ends, taught
         if announced and announced != self.announced:
             self._load(announced)
-        self.report = report or self.report
+        self.report, self.informed = report or self.report, True
 
     def _load(self, announced: Announcement) -> None:
         if (started := time.monotonic()) < self._retry_at:

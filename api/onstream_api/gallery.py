@@ -10,7 +10,7 @@ from onstream_api.follower import Follower
 from onstream_api.schemas import Thumbnail
 from onstream_core import images
 from onstream_core.errors import BusError, SampleError
-from onstream_core.records import Record, Sample, parse
+from onstream_core.records import Record, Sample, Split, parse
 from onstream_core.settings import Limits
 
 SIDE = 128
@@ -46,7 +46,9 @@ class Gallery:
 
     def _thumbnail(self, record: Record) -> Thumbnail | None:
         with suppress(SampleError):
-            if isinstance(sample := parse(record, self._limits), Sample):
+            sample = parse(record, self._limits)
+            # A test image is not offered, since someone might teach it.
+            if isinstance(sample, Sample) and sample.split in (None, Split.TRAIN):
                 png = base64.b64encode(images.shrink(sample.image, SIDE, self._limits, "PNG"))
                 url = f"data:image/png;base64,{png.decode()}"
                 return Thumbnail(id=sample.id, label=sample.label, image=url)

@@ -44,7 +44,13 @@ class LearningMetrics(Collector):
         self._max_classes = max_classes
 
     def collect(self) -> Iterator[Metric]:
-        report = self._follower.report
+        follower = self._follower
+        yield GaugeMetricFamily(
+            "onstream_bus_up", "Whether the bus can be read.", follower.bus_alive
+        )
+        if not follower.informed:  # Zeros would look like a reset of the learner's counters.
+            return
+        report = follower.report
         for name, (doc, field) in COUNTERS.items():
             yield CounterMetricFamily(f"onstream_{name}", doc, getattr(report, field))
         yield CounterMetricFamily("onstream_records", "Records read.", sum(report.offsets))
@@ -60,7 +66,6 @@ class LearningMetrics(Collector):
         yield "classes", "Classes learned.", len(report.classes)
         yield "lag_records", "Records yet to be learned.", lag
         yield "learner_up", "Whether the learner is reporting.", follower.learner_alive
-        yield "bus_up", "Whether the bus can be read.", lag is not None
         if model:
             yield "model_version", "The model being served.", model.version
             yield "model_samples", "Samples that it had learned.", model.samples_seen

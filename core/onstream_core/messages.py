@@ -87,12 +87,11 @@ class Announcement(Message, frozen=True, kw_only=True):
 
 
 class Progress(Message, frozen=True, kw_only=True):
-    """How many records of a stream are on the bus, so that a restarted producer goes on."""
+    """How many records of each recent stream are on the bus, so that a producer can go on."""
 
     topic = Topic.PROGRESS
 
-    stream: str
-    sent: int
+    sent: dict[str, int]  # by the stream's identity, the latest last
 
 
 class Claim(Message, frozen=True, kw_only=True):

@@ -16,12 +16,12 @@ from onstream_core.settings import Limits
 from onstream_learner.evaluation import Scoreboard
 from onstream_learner.evaluation.trend import Trend
 from onstream_learner.ids import RecentIds, id_key
-from onstream_learner.methods import find_method
+from onstream_learner.methods import find_method, own
 from onstream_learner.settings import LearnerSettings
 from onstream_learner.state import State
 
 NEVER_HELD_OUT = 5  # the first samples of each class are too precious
-COUNTERS = ("samples_seen", "samples_repeated", "stream_sha256")
+PLAIN_STATE = ("samples_seen", "samples_repeated", "stream_sha256", "method_sha256")
 
 
 class Learner:
@@ -36,6 +36,7 @@ class Learner:
         self.samples_seen = 0
         self.samples_repeated = 0
         self.stream_sha256 = hashlib.sha256().hexdigest()
+        self.method_sha256 = own.source_sha256(settings.method)  # as it was when learning began
         self._labels: set[str] = set()  # held-out classes too
         self._ids = RecentIds(settings.id_window)
 
@@ -82,7 +83,7 @@ class Learner:
 
     def state(self) -> State:
         """All but the held-out samples, which change less often and are saved apart."""
-        return {name: getattr(self, name) for name in COUNTERS} | {
+        return {name: getattr(self, name) for name in PLAIN_STATE} | {
             "settings": asdict(self.settings),
             "classes": self.classes,
             "class_samples": self.class_samples,
@@ -94,7 +95,7 @@ class Learner:
         }
 
     def restore(self, state: State, held_out: State) -> Self:
-        for name in COUNTERS:
+        for name in PLAIN_STATE:
             setattr(self, name, state[name])
         self.class_numbers = {name: number for number, name in enumerate(state["classes"])}
         self.class_samples = state["class_samples"]

@@ -20,6 +20,7 @@ from onstream_learner.learner import Learner
 from onstream_learner.reader import Log, Position, Reader
 from onstream_learner.resolving import resolve
 from onstream_learner.settings import LoopSettings
+from onstream_learner.state import State
 
 POLL = 0.02  # seconds
 RETRY = 0.5
@@ -60,7 +61,7 @@ class Loop:
         self.position = Position(log.identity)
         self.checkpoints = Checkpoints(folder)
         if checkpoint := self.checkpoints.load():
-            self._check_fit(checkpoint.learner["settings"])
+            self._check_fit(checkpoint.learner)
             self.learner.restore(checkpoint.learner, checkpoint.held_out)
             self.position = checkpoint.position
         self.reader = Reader(log, self.position, skip_gap=self.settings.skip_gap)
@@ -139,7 +140,8 @@ class Loop:
         if self.position.records > self.checkpoints.records_saved:
             self.checkpoints.save(self.learner, self.position)
 
-    def _check_fit(self, saved: Mapping[str, Any]) -> None:
+    def _check_fit(self, state: State) -> None:
+        saved = state["settings"]
         changes = [
             f"{name}={saved[name]} (now {value})"
             for name, value in asdict(self.learner.settings).items()
@@ -150,3 +152,5 @@ class Loop:
                 f"{self.folder} was learned with {', '.join(changes)}: "
                 "give the same settings, or start anew with --fresh"
             )
+        if state["method_sha256"] != self.learner.method_sha256:
+            log.warning("the method's file has changed since learning began: --fresh starts anew")

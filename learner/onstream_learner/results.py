@@ -15,7 +15,6 @@ from onstream_core import archive
 from onstream_core.messages import ClassReport, Report
 from onstream_learner.folder import RESULT
 from onstream_learner.loop import Loop
-from onstream_learner.methods.own import source_sha256
 
 FORMAT = 1
 
@@ -83,7 +82,7 @@ def write_result(loop: Loop, stream_settings: Mapping[str, Any]) -> dict[str, An
         "weights_sha256": archive.digest(learner.model().network.state_dict()),
         "stream_sha256": learner.stream_sha256,
         "log": loop.position.log,
-        "method_sha256": source_sha256(learner.settings.method),
+        "method_sha256": learner.method_sha256,
         "config": {**stream_settings, **asdict(learner.settings), **asdict(learner.limits)},
         "versions": {"python": platform.python_version()}
         | {name: version(name) for name in ("onstream", "torch", "numpy", "pillow")},

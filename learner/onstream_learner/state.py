@@ -7,34 +7,64 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from onstream_core.errors import StateError
+
 # Nested dictionaries of tensors and of values that JSON can hold.
 State = dict[str, Any]
 
+COLLECTIONS = {kind.__name__: kind for kind in (list, tuple, set, dict)}
+
 
 def gather(owner: object, names: Iterable[str]) -> State:
-    """The named attributes: tensors, arrays, modules, plain values, or parts that have `state`."""
+    """The named attributes: modules, parts with `state` and `restore`, or plain data."""
 
-    def saved(value: Any) -> Any:
-        if isinstance(value, np.ndarray):
-            return torch.from_numpy(value)
+    def saved(name: str) -> State:
+        value = getattr(owner, name)
         if isinstance(value, nn.Module):
-            return value.state_dict()
-        return value.state() if hasattr(value, "restore") else value
+            return {"module": value.state_dict()}
+        return (
+            {"part": value.state()} if hasattr(value, "restore") else {"data": _pack(value, name)}
+        )
 
-    return {name: saved(getattr(owner, name)) for name in names}
+    return {name: saved(name) for name in names}
 
 
-def scatter(owner: object, names: Iterable[str], state: State) -> None:
+def scatter(owner: object, names: Iterable[str], state: State, device: torch.device | str) -> None:
     """Undo `gather`, on an owner that has just been constructed."""
     for name in names:
-        fresh, saved = getattr(owner, name), state[name]
-        if isinstance(fresh, np.ndarray):
-            setattr(owner, name, saved.numpy())
-        elif isinstance(fresh, Tensor):
-            setattr(owner, name, saved.to(fresh))
-        elif isinstance(fresh, nn.Module):
-            fresh.load_state_dict(saved)
-        elif hasattr(fresh, "restore"):
-            fresh.restore(saved)
-        else:
-            setattr(owner, name, saved)
+        fresh = getattr(owner, name, None)
+        match state[name]:
+            case {"data": packed}:
+                setattr(owner, name, _unpack(packed, device))
+            case {"module": weights} if isinstance(fresh, nn.Module):
+                fresh.load_state_dict(weights)
+            case {"part": saved} if fresh is not None:
+                fresh.restore(saved)
+            case _:
+                raise StateError(f"cannot restore {name}: have __init__ build it, and not set None")
+
+
+def _pack(value: Any, name: str) -> Any:
+    """Keeps the types that JSON would lose."""
+    if isinstance(value, np.generic):
+        return value.item()
+    if value is None or isinstance(value, Tensor | str | int | float):
+        return value
+    if isinstance(value, np.ndarray):
+        return {"array": torch.from_numpy(value)}
+    if type(value) not in COLLECTIONS.values():
+        raise StateError(
+            f"cannot save {name}, which holds a {type(value).__name__}: "
+            "use tensors, arrays, numbers and text, in plain lists and dictionaries"
+        )
+    items = value.items() if isinstance(value, dict) else value
+    return {type(value).__name__: {str(n): _pack(item, name) for n, item in enumerate(items)}}
+
+
+def _unpack(packed: Any, device: torch.device | str) -> Any:
+    if not isinstance(packed, dict):
+        return packed.to(device) if isinstance(packed, Tensor) else packed
+    ((kind, content),) = packed.items()
+    if kind == "array":
+        return content.numpy()
+    return COLLECTIONS[kind](_unpack(item, device) for item in content.values())

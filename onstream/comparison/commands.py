@@ -13,10 +13,18 @@ from onstream.config import Values
 from onstream.options import Command, configurable
 from onstream.processes import INTERRUPTED, stop_on_signals
 from onstream_core.errors import SettingError
-from onstream_core.settings import Limits
+from onstream_core.settings import Limits, declarations
 from onstream_learner.folder import safe_name
 from onstream_learner.settings import LearnerSettings, LoopSettings
 from onstream_producer.settings import StreamSettings
+
+GROUPS = (StreamSettings, LearnerSettings, LoopSettings, Limits)
+
+
+def for_runs(values: Values) -> Values:
+    """Without the services' settings, which may hold secrets that must not reach a table."""
+    others = config.DECLARED.keys() - {name for group in GROUPS for name in declarations(group)}
+    return {name: value for name, value in values.items() if name not in others}
 
 
 def items(text: str) -> list[str]:
@@ -42,7 +50,7 @@ def comparing(command: Command) -> Command:
         click.option("--jobs", type=click.IntRange(1), metavar="N", help="Runs at a time."),
         click.option("--out", type=Path, metavar="DIR", help="For the runs, tables and plots."),
         list_option("--seeds", "Each gives all methods one stream. [1,2,3]", click.IntRange(0)),
-        configurable(StreamSettings, LearnerSettings, LoopSettings, Limits),
+        configurable(*GROUPS, prints_config=True),
     ):
         command = option(command)
     return command
@@ -80,7 +88,7 @@ def compare(
     recipe = Recipe(
         title=f"Comparison on {Path(values.get('data') or '').name}",
         seeds=seeds or ([values["seed"]] if "seed" in values else SEEDS),
-        settings=values,
+        settings=for_runs(values),
         rows=rows,
         columns={
             name: {"stream": name} for name in streams or [StreamSettings.pick(values).stream]
@@ -114,16 +122,22 @@ def reproduce(
             terminal.say(f"{name:<14}{Recipe.load(name).title}")
         return
     recipe = Recipe.load(name)
-    recipe = (recipe.scaled_down() if small else recipe).only(only).adapted(values)
+    recipe = (recipe.scaled_down() if small else recipe).only(only).adapted(for_runs(values))
     recipe.seeds = seeds or recipe.seeds
     carry_out(recipe, out or Path("runs", safe_name(Path(name).stem) + "-small" * small), **how)
 
 
-def carry_out(recipe: Recipe, out: Path, *, jobs: int | None, fresh: bool, dry_run: bool) -> None:
+def carry_out(
+    recipe: Recipe, out: Path, *, jobs: int | None, fresh: bool, dry_run: bool, print_config: bool
+) -> None:
     from onstream.comparison import cost, runner, runs, summary, tables
 
     out = out.expanduser()
     planned = runs.plan(recipe, out)
+    if print_config:
+        for run in planned[: len(recipe.rows) * len(recipe.columns)]:
+            terminal.say(f"## {run}\n{config.as_toml(GROUPS, run.values)}\n")
+        return
     if dry_run:
         terminal.say(recipe.title, "bold")
         cost.show(planned)
@@ -136,6 +150,7 @@ def carry_out(recipe: Recipe, out: Path, *, jobs: int | None, fresh: bool, dry_r
     if missing and not runner.make(missing, jobs, stop_on_signals()):
         terminal.say("Stopped and saved. The same command, without --fresh, resumes.")
         sys.exit(INTERRUPTED)
+    runner.unfinished(missing, fresh=False)  # One that resumed may have begun with other code.
 
     results: dict[str, dict[str, list[Any]]] = {column: {} for column in recipe.columns}
     for run in planned:

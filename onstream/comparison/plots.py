@@ -41,7 +41,7 @@ def draw(recipe: Recipe, results: Results, streams: Mapping[str, Stream], out: P
     if recipe.sweep:
         with _figure(out / "sweep.png", recipe.title, [*results], PAIRED) as panels:
             for column, key, axes in panels:
-                _sweep(axes, results[column], recipe.sweep, key)
+                _sweep(axes, results[column], recipe, key)
 
 
 @contextmanager
@@ -86,6 +86,11 @@ def _over_the_stream(axes: Axes, rows: Mapping[str, Sequence[Result]], key: str)
         regular = [x for x in shared if x >= every]
         xs = regular if len(regular) > 1 else shared
         _band(axes, row, xs, [[curve[x] for curve in curves] for x in xs])
+    if not any(len(np.asarray(line.get_xdata())) for line in axes.lines):
+        axes.set(xticks=[], yticks=[])
+        axes.text(
+            0.5, 0.5, "The stream is too short for this.", ha="center", transform=axes.transAxes
+        )
     axes.set(xlabel="Samples", ylabel="Accuracy, %" if key == "accuracy" else f"{key.upper()}, %")
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
 
@@ -102,13 +107,17 @@ def _arrivals(axes: Axes, stream: Stream) -> None:
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
 
 
-def _sweep(axes: Axes, rows: Mapping[str, Sequence[Result]], setting: str, key: str) -> None:
-    by_method: dict[str, dict[Any, list[float | None]]] = {}
-    for results in rows.values():
-        config = results[0]["config"]
-        value = config.get(setting)
-        x = value if type(value) in (int, float) else str(value)
-        by_method.setdefault(config["method"], {})[x] = [result[key] for result in results]
-    for method, scores in by_method.items():
-        _band(axes, method, [*scores], [*scores.values()])
-    axes.set(xlabel=setting, ylabel=f"{NAMES[key]}, %")
+def _sweep(axes: Axes, rows: Mapping[str, Sequence[Result]], recipe: Recipe, key: str) -> None:
+    given = {row: recipe.rows[row].get(recipe.sweep or "") for row in rows}
+    xs: dict[str, Any]
+    try:
+        xs = dict(
+            sorted(((row, float(str(x))) for row, x in given.items()), key=lambda pair: pair[1])
+        )
+    except ValueError:
+        xs = {row: str(x) for row, x in given.items()}
+    methods = {row: results[0]["config"]["method"] for row, results in rows.items()}
+    for method in dict.fromkeys(methods.values()):
+        own = [row for row in xs if methods[row] == method]
+        _band(axes, method, [xs[row] for row in own], [[r[key] for r in rows[row]] for row in own])
+    axes.set(xlabel=recipe.sweep, ylabel=f"{NAMES[key]}, %")

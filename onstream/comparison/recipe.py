@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from difflib import get_close_matches
+from itertools import product
 from pathlib import Path
 from typing import Literal, Self
 
@@ -80,14 +81,13 @@ class Recipe(Struct, forbid_unknown_fields=True, kw_only=True):
             f"Scaled down to run on a CPU ({_listed(small.settings)}). The paper's figures are "
             "for its full size, so only the order of the rows can be compared."
         )
-        smaller = replace(
+        return replace(
             self,
             title=f"{self.title} [small]",
-            rows=small.rows or self.rows,
+            rows={name: small.settings | row for name, row in (small.rows or self.rows).items()},
             columns=small.columns or self.columns,
             notes=[note, *self.notes],
         )
-        return smaller.overridden(small.settings)
 
     def only(self, names: Sequence[str]) -> Self:
         """Just the named rows and columns. Where none of the rows is named, all stay."""
@@ -103,15 +103,17 @@ class Recipe(Struct, forbid_unknown_fields=True, kw_only=True):
 
     def adapted(self, values: Values) -> Self:
         """With a user's settings over the recipe's, and a note that says so."""
-        sources = {(self.settings | column).get("data") for column in self.columns.values()}
-        if "data" in values and len(sources) > 1:
-            raise SettingError("this recipe uses several data sets: choose one with --only")
-        notes = [f"Changed from the recipe: {_listed(values)}."] if values else []
-        seeds = [values["seed"]] if "seed" in values else self.seeds
-        return replace(self, seeds=seeds, notes=notes + self.notes).overridden(values)
-
-    def overridden(self, values: Values) -> Self:
-        return replace(self, rows={name: row | values for name, row in self.rows.items()})
+        for name, axis in product(values, (self.rows, self.columns)):
+            if len({entry.get(name) for entry in axis.values()}) > 1:
+                raise SettingError(
+                    f"this recipe varies {name}: choose among {', '.join(axis)} with --only"
+                )
+        return replace(
+            self,
+            rows={name: row | values for name, row in self.rows.items()},
+            seeds=[values["seed"]] if "seed" in values else self.seeds,
+            notes=[f"Changed from the recipe: {_listed(values)}."] * bool(values) + self.notes,
+        )
 
 
 def bundled() -> list[str]:

@@ -19,7 +19,7 @@ NAMES = {
     "plasticity": "Plasticity",
 }
 PAIRED = ("a_auc", "a_last")
-BUDGETS = {"train_flops": "training FLOPs", "memory_bytes": "replay memory"}
+BUDGETS = {"train_flops": "training FLOPs", "memory_bytes": "bytes of replay memory"}
 TOLERANCE = 0.05
 
 Results = Mapping[str, Mapping[str, Sequence[Result]]]  # by column, by row, and then by seed
@@ -102,11 +102,17 @@ def _lines(recipe: Recipe, column: str, rows: Mapping[str, Sequence[Result]]) ->
 def _warnings(column: str, rows: Mapping[str, Sequence[Result]]) -> Iterator[str]:
     for key, what in BUDGETS.items():
         spent = {row: _mean(results, key) for row, results in rows.items()}
-        least, most = min(spent, key=spent.__getitem__), max(spent, key=spent.__getitem__)
-        if spent[most] > (1 + TOLERANCE) * spent[least]:
-            fix = " --flops-per-sample makes them equal." if key == "train_flops" else ""
-            share = f"{spent[least] / spent[most]:.0%} of the {what}"
-            yield f"On {column} the budgets differ: {least} has {share} of {most}.{fix}"
+        if max(spent.values()) > (1 + TOLERANCE) * min(spent.values()):
+            baseline, unit = next(iter(spent.items()))
+            shares = (
+                f"{row} {amount / unit:.0%}" for row, amount in spent.items() if amount != unit
+            )
+            amounts = ", ".join(shares) if unit else "all the others more"
+            advise = (
+                key == "train_flops" and rows[baseline][0]["config"]["flops_per_sample"] is None
+            )
+            fix = " --flops-per-sample makes them equal." if advise else ""
+            yield f"On {column}, the {what} differ by over 5%. Of {baseline}'s: {amounts}.{fix}"
     if len({tuple(result["stream_sha256"] for result in results) for results in rows.values()}) > 1:
         yield f"On {column} the rows saw different streams, so their differences are not paired."
     for row, results in rows.items():

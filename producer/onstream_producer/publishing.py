@@ -14,6 +14,7 @@ from onstream_producer.stream import Stream
 
 BATCH = 256
 BATCH_BYTES = 2_000_000  # so that a slow link can take a batch within the bus's timeout
+STREAMS_REMEMBERED = 20
 PAUSE = 0.05  # seconds to wait when no sample is due
 
 log = logging.getLogger(__name__)
@@ -33,8 +34,10 @@ def publish(
     sent = 0 if stream.settings.resend else None
     while not stop.is_set():
         try:
-            start = _already_sent(stream, bus) if sent is None else sent
-            for sent in _publish(stream, bus, start):
+            others = _already_sent(bus)
+            noted = others.pop(stream.identity, 0)
+            start = noted if sent is None else sent
+            for sent in _publish(stream, bus, start, others):
                 on_progress(stream.train_samples_before(sent))
                 if sent == len(stream) or stop.is_set():
                     return sent == len(stream)
@@ -44,7 +47,7 @@ def publish(
     return False
 
 
-def _publish(stream: Stream, bus: Bus, sent: int) -> Iterator[int]:
+def _publish(stream: Stream, bus: Bus, sent: int, others: dict[str, int]) -> Iterator[int]:
     """Yields how many records have been sent, whenever it is safe to stop."""
     rate = stream.settings.rate
     if sent == len(stream):
@@ -57,7 +60,7 @@ def _publish(stream: Stream, bus: Bus, sent: int) -> Iterator[int]:
         if records := _batch(stream, sent, min(due, len(stream))):
             bus.publish(Topic.SAMPLES, records)
             sent += len(records)
-            bus.send(Progress(stream=stream.identity, sent=sent))
+            bus.send(Progress(sent=others | {stream.identity: sent}))
         else:
             time.sleep(PAUSE)
 
@@ -71,9 +74,8 @@ def _batch(stream: Stream, start: int, stop: int) -> list[Record]:
     return records
 
 
-def _already_sent(stream: Stream, bus: Bus) -> int:
+def _already_sent(bus: Bus) -> dict[str, int]:
     progress = bus.latest(Progress)
-    if not progress or progress.stream != stream.identity:
-        return 0
+    recent = list(progress.sent.items())[-STREAMS_REMEMBERED:] if progress else []
     ever_written = sum(held.stop for held in bus.offsets(Topic.SAMPLES))
-    return progress.sent if progress.sent <= ever_written else 0  # or the topic was made anew
+    return {stream: sent for stream, sent in recent if sent <= ever_written}  # or the topic is new

@@ -53,7 +53,9 @@ class Stream:
         with suppress(SampleError):  # The learner is the one to set a bad image aside and count it.
             image = images.fit_record(image, self._limits)
         split = Split.TEST if position < self.test_samples else Split.TRAIN
-        return Sample(f"{data.name}:{item}:{lap}", image, data.classes[data.labels[item]], split)
+        # Two loops over the same data must not be taken for repeats of each other.
+        source = self.identity[:12] if self.settings.loop and split is Split.TRAIN else data.name
+        return Sample(f"{source}:{item}:{lap}", image, data.classes[data.labels[item]], split)
 
     def train_samples_before(self, offset: int) -> int:
         played = min(max(offset, self.test_samples), len(self) - 1) - self.test_samples

@@ -24,7 +24,7 @@ async function ask() {
   );
   byId("guesses").replaceChildren(...rows);
   if (reply.error) return say("answer", reply.error.message, true);
-  say("answer", asked.label ? `The stream labels it “${asked.label}”.` : `It has learned ${whole(reply.samples_seen)} samples.`);
+  say("answer", asked.label ? `The stream labels it “${asked.label}”.` : `By model ${whole(reply.model_version)}.`);
 }
 
 function choose(image, label) {
@@ -80,7 +80,7 @@ byId("teach").addEventListener("submit", (event) => {
   event.preventDefault();
   const label = byId("label").value.trim();
   teach(label).then(
-    () => say("taught", `Sent as “${label}”. A new class needs many examples to win.`),
+    () => say("taught", `Sent as “${label}”. An image that was taught before keeps its first label.`),
     (error) => say("taught", error.message, true),
   );
 });

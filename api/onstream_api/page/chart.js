@@ -25,10 +25,10 @@ function through(points) {
 
 /**
  * Each series has a `name`, a `colour`, one of `values` (or null) for each of `xs`, and may be
- * `filled`. The legend reads the largest at index `cursor`, or else at the end. Returns a function
- * from a pointer's position to an index.
+ * `filled`. The legend reads the largest at index `cursor`, or else at the end. `blank` is shown
+ * while there is nothing to draw. Returns a function from a pointer's position to an index.
  */
-export function draw(figure, xs, series, { top, cursor }) {
+export function draw(figure, xs, series, { top, cursor, blank }) {
   const canvas = figure.querySelector("svg");
   const box = canvas.getBoundingClientRect();
   const [first, last] = [xs[0] ?? 0, xs.at(-1) ?? 0];
@@ -52,13 +52,16 @@ export function draw(figure, xs, series, { top, cursor }) {
     return filled ? [svg("path", { class: "area", colour, d: outline }), curve] : [curve];
   });
   canvas.replaceChildren(...levels, ...marks, ...curves);
+  if (!curves.length) {
+    canvas.append(svg("text", { x: (left + right) / 2, y: floor / 2, "text-anchor": "middle" }, blank));
+  }
   if (cursor != null) {
     const at = x(xs[cursor]);
     canvas.append(svg("line", { class: "cursor", x1: at, x2: at, y1: MARGIN.top, y2: floor }));
   }
 
   const read = ({ values }) => values.at(cursor ?? -1);
-  const named = series.length > IN_LEGEND ? series.toSorted((a, b) => read(b) - read(a)) : series;
+  const named = series.length > IN_LEGEND ? series.filter(read).sort((a, b) => read(b) - read(a)) : series;
   const entries = named.slice(0, IN_LEGEND).map((one) =>
     html("li", { class: "keyed", colour: one.colour }, html("bdi", {}, one.name), ` ${percent(read(one))}`),
   );

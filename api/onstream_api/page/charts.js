@@ -3,7 +3,7 @@
 import { draw } from "./chart.js";
 import { byId, classColour, say, whole } from "./dom.js";
 
-const MOST_WAVES = 20;
+const MOST_WAVES = 100;
 const SMOOTHED_OVER = 40; // samples, or thereabouts: fewer say little about a share
 
 const panel = byId("charts");
@@ -14,25 +14,31 @@ let indexAt = () => -1;
 
 const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
 
-/** Each class's share of the arrivals, for the classes that arrived most. */
+/** Each class's share of the arrivals. Those that arrived least share one grey wave. */
 function waves() {
   const sizes = history.map((span, n) =>
     n ? span.samples_seen - history[n - 1].samples_seen : sum(Object.values(span.arrivals)),
   );
   const reach = Math.min(4, Math.ceil(SMOOTHED_OVER / 2 / (sizes[0] ?? 1)));
-  const around = (counts, at) => sum(counts.map((count, n) => count * Math.max(0, reach + 1 - Math.abs(n - at))));
+  const steps = Array.from({ length: 2 * reach + 1 }, (_, n) => n - reach);
+  const around = (counts, at) => sum(steps.map((step) => (counts[at + step] ?? 0) * (reach + 1 - Math.abs(step))));
+  const wave = (name, colour, counts) => ({
+    name,
+    colour,
+    values: counts.map((_, at) => around(counts, at) / around(sizes, at)),
+    filled: true,
+  });
   const arrivals = history.map((span) => new Map(Object.entries(span.arrivals)));
-  return [...new Set(arrivals.flatMap((span) => [...span.keys()]))]
-    .map((name) => ({ name, counts: arrivals.map((span) => span.get(name) ?? 0) }))
-    .sort((a, b) => sum(b.counts) - sum(a.counts))
+  const shown = [...new Set(arrivals.flatMap((span) => [...span.keys()]))]
+    .map((name) => ({ name, number: names.indexOf(name), counts: arrivals.map((span) => span.get(name) ?? 0) }))
+    .sort((a, b) => sum(b.counts) - sum(a.counts) || b.number - a.number)
     .slice(0, MOST_WAVES)
-    .map(({ name, counts }) => ({
-      name,
-      colour: classColour(names.indexOf(name)),
-      values: counts.map((_, at) => around(counts, at) / around(sizes, at)),
-      filled: true,
-    }))
-    .sort((a, b) => names.indexOf(a.name) - names.indexOf(b.name));
+    .sort((a, b) => a.number - b.number);
+  const others = sizes.map((size, n) => size - sum(shown.map(({ counts }) => counts[n])));
+  return [
+    ...(sum(others) ? [wave("other classes", "var(--quiet)", others)] : []),
+    ...shown.map(({ name, number, counts }) => wave(name, classColour(number), counts)),
+  ];
 }
 
 function redraw() {
@@ -41,9 +47,9 @@ function redraw() {
   const score = (key, name, colour, filled) => ({ name, colour, filled, values: history.map((span) => span[key]) });
   const accuracy = [score("accuracy", "Accuracy", "var(--accent)", true), score("a_auc", "A_AUC", "var(--quiet)")];
   const knowledge = [score("klr", "KLR", "var(--loss)", true), score("kgr", "KGR", "var(--gain)", true)];
-  draw(byId("arrivals-chart"), xs, waves(), { top: 1, cursor });
-  draw(byId("accuracy-chart"), xs, accuracy, { top: 1, cursor });
-  indexAt = draw(byId("knowledge-chart"), xs, knowledge, { cursor });
+  draw(byId("arrivals-chart"), xs, waves(), { top: 1, cursor, blank: "No samples yet" });
+  draw(byId("accuracy-chart"), xs, accuracy, { top: 1, cursor, blank: "Needs a held-out sample" });
+  indexAt = draw(byId("knowledge-chart"), xs, knowledge, { cursor, blank: "Needs two evaluations to compare" });
   say("cursor", cursor == null ? "Samples learned" : `After ${whole(xs[cursor])} samples`);
 }
 

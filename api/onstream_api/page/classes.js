@@ -2,7 +2,7 @@
 
 import { bar, byId, classColour, html, percent, say, whole } from "./dom.js";
 
-const MOST_ROWS = 40;
+const MOST_ROWS = 200;
 
 const measure = (text, ...shares) => html("td", {}, html("div", { class: "measure" }, text, bar(...shares)));
 

@@ -46,4 +46,4 @@ class AdaptiveRate:
         return states.gather(self, SAVED)
 
     def restore(self, state: State) -> None:
-        states.scatter(self, SAVED, state)
+        states.scatter(self, SAVED, state, "cpu")

@@ -76,7 +76,7 @@ class Method(ABC):
 
     @staticmethod
     def defaults(settings: LearnerSettings) -> dict[str, Any]:
-        """This method's choices for the settings that the user leaves open. These are ER's."""
+        """This method's choices, where the user and the preset make none. These are ER's."""
         return {
             "short_memory": min(settings.batch_size, settings.memory) // 2,
             "short_share": 0.5,
@@ -112,6 +112,8 @@ class Method(ABC):
 
     def boundary(self) -> None:
         """A task has ended."""
+        if self.settings.head == "means" and not self.memory.long_size:
+            self._nearest_mean()  # while there are still samples to take the means of
         self.memory.flush()
 
     def finish(self) -> None:
@@ -188,7 +190,7 @@ class Method(ABC):
         return states.gather(self, [*ALWAYS_SAVED, *self.saved]) | rng
 
     def restore(self, state: State) -> None:
-        states.scatter(self, [*ALWAYS_SAVED, *self.saved], state)
+        states.scatter(self, [*ALWAYS_SAVED, *self.saved], state, self.device)
         self.rng.bit_generator.state = state["rng"]
 
     def _owes_an_update(self) -> bool:
@@ -202,7 +204,7 @@ class Method(ABC):
         if self._by_means is None or self._by_means[0] != moment:
             served, slots = self.student.served, self.memory.slots
             if not len(slots):
-                return served
+                return self._by_means[1] if self._by_means else served
             features = infer(served.backbone, self.preprocessing, self.store.gather(slots))
             head = class_means(features, self.memory.labels[slots], self.student.classes)
             self._by_means = moment, Classifier(served.name, served.backbone, head)

@@ -14,7 +14,7 @@ class GDumb(ER):
     """Only fills a balanced memory, and now and then trains a fresh network on it alone.
 
     That happens every `retrain_every` samples and at the end. So that a young service has a model,
-    it also happens at 8, 16, 32, … samples.
+    it also happens at 8, 16, 32, … samples, unless there is a budget of FLOPs to keep.
     """
 
     saved = ("trained_at",)
@@ -30,7 +30,7 @@ class GDumb(ER):
     def catch_up(self) -> None:
         samples, every = self.samples, self.settings.retrain_every
         early = FIRST_TRAINING <= samples < every and samples.bit_count() == 1
-        if early or samples % every == 0:
+        if (early and self.settings.flops_per_sample is None) or samples % every == 0:
             self._retrain()
 
     def finish(self) -> None:
