@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 JARS := deploy/kafka/jars/fetched
+PARALLEL := --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo install test test-kafka test-stack smoke kafka lint docs
+.PHONY: demo install test test-slow test-kafka test-stack smoke kafka lint docs
 
 demo: install
 	@$(BIN)/onstream demo
@@ -10,7 +11,10 @@ demo: install
 install: .venv/installed
 
 test: .venv/installed-dev
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+	$(BIN)/pytest $(PARALLEL) -m 'not slow'
+
+test-slow: .venv/installed-dev
+	$(BIN)/pytest $(PARALLEL) -m slow
 
 test-kafka: .venv/installed-dev $(JARS)
 	$(BIN)/pytest --kafka --kills 2 -m 'kafka or kills'

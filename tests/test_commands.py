@@ -69,6 +69,7 @@ def test_up_answers_while_it_learns_stops_cleanly_and_resumes(start, colours, pl
     assert again.finish() == -signal.SIGKILL
 
 
+@pytest.mark.slow
 def test_when_a_service_of_the_demo_dies_the_others_stop_and_say_why(start):
     demo = start("demo", "--port=0")
     client = demo.client()

@@ -140,6 +140,7 @@ def test_choosing_part_of_a_recipe():
 
 
 @pytest.mark.processes
+@pytest.mark.slow
 def test_compare_resumes_skips_what_is_finished_and_refuses_what_is_outdated(
     start, colours, tmp_path
 ):

@@ -28,6 +28,7 @@ def test_the_example_is_short_and_keeps_the_contract(capsys):
 
 
 @pytest.mark.processes
+@pytest.mark.slow
 def test_a_run_takes_a_file_s_method_with_its_own_settings(start, colours, tmp_path):
     args = "--data", colours, "--method", ACE, "--set=replay_weight=.5", *options(support.TINY)
     assert start("run", *args).finish() == 0

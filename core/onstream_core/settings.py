@@ -121,7 +121,7 @@ def refuse_unknown(names: Iterable[str], known: Collection[str], where: str) -> 
             spelt_out = [
                 k for k in known if name == "".join(word[0] for word in k.split("_") if word)
             ]
-            nearest = get_close_matches(name, spelt_out or known, n=1, cutoff=0)[0]
+            nearest = get_close_matches(name, spelt_out[:1] or known, n=1, cutoff=0)[0]
             raise SettingError(
                 f"unknown setting {spelling(name)!r} in {where}: "
                 f"did you mean {spelling(nearest)!r}?"

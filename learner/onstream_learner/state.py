@@ -48,10 +48,12 @@ def _pack(value: Any, name: str) -> Any:
     """Keeps the types that JSON would lose."""
     if isinstance(value, np.generic):
         return value.item()
-    if value is None or isinstance(value, Tensor | str | int | float):
+    if value is None or isinstance(value, str | int | float):
         return value
+    if isinstance(value, Tensor):  # Copies, since an archive's tensors cannot share memory.
+        return value.detach().clone()
     if isinstance(value, np.ndarray):
-        return {"array": torch.from_numpy(value)}
+        return {"array": torch.from_numpy(value.copy())}
     if type(value) not in COLLECTIONS.values():
         raise StateError(
             f"cannot save {name}, which holds a {type(value).__name__}: "
