@@ -64,9 +64,9 @@ def _learns_a_late_class(start: Start) -> None:
         *_samples(80, "blue", "red", "blue", "green"),
         Marker.END,
     ]
-    learner = start(updates_per_sample=0.5)
+    learner = _fed(start(updates_per_sample=0.5), items[:1])
     untrained = _weights(learner)
-    model = _fed(learner, items).model()
+    model = _fed(learner, items[1:]).model()
     # Even random features tell these colours apart, so class means alone would pass.
     _require(_weights(learner) != untrained, "no weight has changed: end step in self.descend")
     (answer,) = model.predict(_image("blue", 1000)[None]).argmax(1)
@@ -96,7 +96,7 @@ def _resumes_exactly(start: Start) -> None:
         saved = archive.decode(archive.encode("learner", tree), "learner", "the state")
         resumed = _fed(start(cutmix=0.5).restore(**saved), items[begin:end])
     _require(
-        unbroken.model().is_finite() and not unbroken.method.student.dropped,
+        unbroken.model().is_finite() and not unbroken.method.vitals().updates_dropped,
         "a loss was not finite, with many classes of few samples: look for a mean of nothing",
     )
     _require(
@@ -139,7 +139,10 @@ def _fed(learner: Learner, items: Iterable[Item]) -> Learner:
 
 
 def _weights(learner: Learner) -> str:
-    return archive.digest(dict(learner.method.student.network.named_parameters()))
+    """Those that learning should change."""
+    method = learner.method
+    network = method.student.network if isinstance(method, Method) else learner.model().network
+    return archive.digest(dict(network.named_parameters()))
 
 
 def _outcome(learner: Learner) -> tuple[str, int]:

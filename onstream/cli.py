@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs as it runs, so that `--help` is quick."""
 
+import io
 import sys
 import tempfile
 from pathlib import Path
@@ -10,6 +11,7 @@ from onstream import terminal
 from onstream.comparison.commands import compare, reproduce
 from onstream.config import GROUPS, Values
 from onstream.fresh import start_anew
+from onstream.offline import export, predict
 from onstream.options import configurable
 from onstream.processes import (
     INTERRUPTED,
@@ -25,6 +27,7 @@ from onstream_core.errors import OnstreamError
 from onstream_core.messages import Topic
 from onstream_core.settings import Limits, Storage
 from onstream_learner import folder
+from onstream_learner.presets import PRESETS
 from onstream_learner.settings import LearnerSettings, LoopSettings
 from onstream_producer.settings import StreamSettings
 
@@ -90,7 +93,7 @@ def run_command(values: Values, out: Path | None, fresh: bool) -> None:
     """
     from onstream_producer.stream import Stream
 
-    settings = LearnerSettings.pick(values)
+    settings = LearnerSettings.pick(PRESETS[values.get("preset", "cpu")].common | values)
     stream = Stream(StreamSettings.pick(values), Limits.pick(values))
     out = (out or Path("runs", f"{folder.safe_name(settings.method)}-{settings.seed}")).expanduser()
     if fresh:
@@ -112,8 +115,15 @@ def produce(values: Values) -> None:
     """Publish a data set to the bus, in arrival order."""
     from onstream_producer.publishing import publish
     from onstream_producer.stream import Stream
+    from onstream_producer.watching import Watcher
 
-    stream, stop = Stream(StreamSettings.pick(values), Limits.pick(values)), stop_on_signals()
+    settings, limits = StreamSettings.pick(values), Limits.pick(values)
+    if settings.watch:
+        with open_bus(values) as bus, terminal.Bar() as bar:
+            watcher = Watcher(settings, bus, Storage.pick(values).state_folder, limits)
+            watcher.run(stop_on_signals(), lambda samples: bar.show(samples, "published"))
+        return
+    stream, stop = Stream(settings, limits), stop_on_signals()
     with open_bus(values) as bus, terminal.Bar(stream.train_samples) as bar:
         finished = publish(stream, bus, stop, lambda samples: bar.show(samples, "published"))
     if not finished:
@@ -165,12 +175,16 @@ def topics(values: Values) -> None:
         terminal.say(" ".join([storage.topic(topic), *settings]))
 
 
-cli.add_command(compare)
-cli.add_command(reproduce)
+for command in compare, reproduce, predict, export:
+    cli.add_command(command)
 
 
 def main() -> None:
     set_up_process(terminal.warn)
+    if isinstance(
+        sys.stdout, io.TextIOWrapper
+    ):  # Not every terminal can show a ± or a user's label.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         cli.main(prog_name="onstream", standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as error:

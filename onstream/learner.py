@@ -35,11 +35,11 @@ class Learner:
     """
 
     @torch.inference_mode(False)  # A caller may well be inside `no_grad`, making predictions.
-    def __init__(self, *, method: str | type[Method] = "ucl-sdp", **settings: Any) -> None:
-        name = _name_of(method)
-        known = declarations(find_method(name).Settings) | declarations(Limits)
-        refuse_unknown(settings, known, "Learner()")
-        self._core = _new_core({"holdout": 0.0, "method": name} | settings)
+    def __init__(self, *, method: str | type[Method] | None = None, **settings: Any) -> None:
+        chosen = {"method": _name_of(method)} if method else {}
+        kind = find_method(chosen["method"]) if chosen else Method
+        refuse_unknown(settings, declarations(kind.Settings) | declarations(Limits), "Learner()")
+        self._core = _new_core({"holdout": 0.0} | chosen | settings)
 
     def __repr__(self) -> str:
         method, classes = self._core.settings.method, len(self.classes)
@@ -126,7 +126,7 @@ class Learner:
     def __getstate__(self) -> tuple[bytes, str | type[Method]]:
         name = self._core.settings.method
         by_name = name in METHODS or own.source_sha256(name)
-        return archive.encode("learner", self._tree()), name if by_name else type(self._core.method)
+        return archive.encode("learner", self._tree()), name if by_name else own.load(name)
 
     def __setstate__(self, state: tuple[bytes, str | type[Method]]) -> None:
         self._restore(archive.decode(state[0], "learner", "the pickle"), state[1])

@@ -1,6 +1,5 @@
 """One stream to its end, straight from the data to the learner, with no bus and no server."""
 
-import logging
 import math
 import threading
 from collections.abc import Callable, Mapping
@@ -14,12 +13,10 @@ from onstream_core.messages import Report
 from onstream_core.records import Entry, Fetch
 from onstream_learner import folder, results
 from onstream_learner.loop import Loop
+from onstream_learner.rejects import RejectLog
 from onstream_producer.stream import Stream
 
 REDRAW_EVERY = 0.25  # seconds
-REJECTS_SHOWN = 10
-
-log = logging.getLogger(__name__)
 
 
 class StreamLog:
@@ -41,7 +38,7 @@ class Display:
     def __init__(self, show: Callable[[Report], None]) -> None:
         self._show = show
         self._drawn_at = -math.inf
-        self._rejects = 0
+        self._rejects = RejectLog()
 
     def ready(self, loop: Loop) -> bool:
         return True
@@ -52,9 +49,7 @@ class Display:
             self._drawn_at = now
 
     def reject(self, entry: Entry, reason: str) -> None:
-        self._rejects += 1
-        if self._rejects <= REJECTS_SHOWN:
-            log.warning("skipped sample %s: %s", (entry.record.key or b"").decode(), reason)
+        self._rejects.note(entry, reason)
 
 
 def run(

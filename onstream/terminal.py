@@ -91,6 +91,8 @@ class Bar:
 def say_result(result: Mapping[str, Any], path: Path) -> None:
     names = {"A_AUC": "a_auc", "A_last": "a_last", "mean KLR": "klr_avg", "mean KGR": "kgr_avg"}
     say(_percentages({name: result[key] for name, key in names.items()}, 1), "bold")
+    if result["calibration_error"] is not None:
+        say(_percentages({"calibration error": result["calibration_error"]}, 1))
     if result["forgetting"] is not None:
         keys = "forgetting", "backward_transfer", "stability", "plasticity"
         say(_percentages({key.replace("_", " "): result[key] for key in keys}, 1))

@@ -9,6 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from onstream import terminal
 from onstream.config import Values
@@ -22,6 +23,9 @@ from onstream_core.settings import Limits, Storage
 from onstream_producer.publishing import publish
 from onstream_producer.settings import StreamSettings
 from onstream_producer.stream import Stream
+from onstream_producer.watching import Watcher, watched_folder
+
+T = TypeVar("T")
 
 POLL = 0.1  # seconds
 
@@ -40,7 +44,7 @@ class Supervisor(ExitStack):
         self._checks.append(service.check)
         return service
 
-    def start_thread(self, work: Callable[[threading.Event], float]) -> Future[float]:
+    def start_thread(self, work: Callable[[threading.Event], T]) -> Future[T]:
         stop = threading.Event()
         future = self.enter_context(ThreadPoolExecutor()).submit(work, stop)
         self.callback(stop.set)
@@ -67,7 +71,8 @@ class Supervisor(ExitStack):
 def up(values: Values, *, fresh: bool) -> None:
     storage, settings = Storage.pick(values), StreamSettings.pick(values)
     with address.listen(ServerSettings.pick(values)) as listener:
-        stream = Stream(settings, Limits.pick(values)) if settings.data else None
+        watched = watched_folder(settings) if settings.watch else None
+        stream = Stream(settings, Limits.pick(values)) if settings.data and not watched else None
         if fresh:
             start_anew(values, storage.state_folder, "snapshots", *([] if storage.bus else ["bus"]))
         with Supervisor() as supervisor:
@@ -84,6 +89,9 @@ def up(values: Values, *, fresh: bool) -> None:
             producer = (
                 supervisor.start_thread(partial(_produce, values, stream)) if stream else None
             )
+            if watched:
+                terminal.say(f"Watching {watched}: put photos in a folder for each class.")
+                supervisor.start_thread(partial(_watch, values))
             with terminal.Bar(stream.train_samples if stream else None) as bar:
                 while supervisor.running() and (report := learner.report):
                     bar.show_report(report)
@@ -110,6 +118,12 @@ def _produce(values: Values, stream: Stream, stop: threading.Event) -> float:
     with open_bus(values) as bus:
         publish(stream, bus, stop)
     return time.time()
+
+
+def _watch(values: Values, stop: threading.Event) -> None:
+    state = Storage.pick(values).state_folder
+    with open_bus(values) as bus:
+        Watcher(StreamSettings.pick(values), bus, state, Limits.pick(values)).run(stop)
 
 
 def _learned_all(producer: Future[float], report: Report) -> bool:

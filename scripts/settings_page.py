@@ -69,7 +69,7 @@ def page() -> str:
             *table(["Setting", "Default", "Values", "Meaning"], *rows),
         ]
     lines += ["", "## Presets", "", "The defaults above are preset `cpu`. These replace them:"]
-    for family in "gpu", "sdp-", "ucl-":
+    for family in "gpu", "pretrained", "sdp-", "ucl-":
         lines += comparison({n: p.common for n, p in PRESETS.items() if n.startswith(family)})
     lines += ["", "The papers' presets also set these, each for one method:"]
     lines += table(
@@ -82,7 +82,9 @@ def page() -> str:
     )
     lines += ["", f"`onstream demo` sets {listed(DEMO)}."]
     lines += ["", "## What each method sets", "", "At a batch size of 16 and a memory of 500:"]
-    chosen = {name: resolve({"method": name, "device": "cpu"}) for name in METHODS}
+    chosen = {
+        name: resolve({"method": name, "device": "cpu"}) for name in METHODS if name != "frozen"
+    }
     lines += table(
         ["Method", *map(code, METHOD_CHOICES)],
         *([code(n), *(code(getattr(s, key)) for key in METHOD_CHOICES)] for n, s in chosen.items()),

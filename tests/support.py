@@ -18,6 +18,8 @@ from onstream_core.records import Marker, Sample, Split
 from onstream_core.settings import Limits
 from onstream_learner.learner import Learner
 from onstream_learner.resolving import resolve
+from onstream_producer.settings import StreamSettings
+from onstream_producer.sources import open_data
 
 ROOT = Path(__file__).parents[1]
 COLOURS = {"red": (200, 40, 40), "green": (40, 200, 40), "blue": (40, 40, 200)}
@@ -36,6 +38,14 @@ def shared(name):
     if not path.exists():
         pytest.skip(f"needs ../shared/data/{name}")
     return path
+
+
+def demo_images():
+    """By label."""
+    data, images = open_data(StreamSettings(data="demo")), {}
+    for item in data.train:
+        images.setdefault(data.classes[data.labels[item]], []).append(data.image(item))
+    return images
 
 
 def pixels(colour, seed=0, side=8):

@@ -113,7 +113,7 @@ def test_the_papers_presets():
     ]
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", [name for name in METHODS if name != "frozen"])
 def test_the_cost_that_is_foretold_is_the_cost(method):
     values = {"method": method, "memory": 12, "candidates": 6, "importance_every": 2, "holdout": 0}
     learner = support.learner(

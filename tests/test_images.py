@@ -1,11 +1,19 @@
+import io
+import threading
+
 import numpy as np
+import pillow_heif
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
+from PIL.PngImagePlugin import PngInfo
 
 import support
 from onstream_core import images
 from onstream_core.errors import SampleError, TooLargeError
 from onstream_core.settings import Limits
+from onstream_producer.publishing import publish
+from onstream_producer.settings import StreamSettings
+from onstream_producer.stream import Stream
 
 
 def decode(data, size=8):
@@ -14,7 +22,9 @@ def decode(data, size=8):
 
 @pytest.mark.parametrize("format", images.FORMATS)
 def test_each_format(format):
-    data = support.encode(Image.new("RGB", (30, 20), (200, 40, 40)), format)
+    image, file = Image.new("RGB", (30, 20), (200, 40, 40)), io.BytesIO()
+    pillow_heif.from_pillow(image).save(file) if format == "HEIF" else image.save(file, format)
+    data = file.getvalue()
     np.testing.assert_allclose(decode(data), np.full((8, 8, 3), (200, 40, 40)), atol=3)
 
 
@@ -78,3 +88,54 @@ def test_a_large_photo_is_shrunk_to_fit_a_record_and_a_small_one_is_untouched():
     assert len(shrunk) <= images.RECORD_BYTES < len(large)
     np.testing.assert_allclose(decode(shrunk), decode(large), atol=3)
     assert images.fit_record(small, Limits()) == small
+
+
+def test_the_eight_exif_files_are_one_picture():
+    """Each shows its own number, so they differ a little."""
+    pictures = [decode(f.read_bytes(), 32) for f in support.shared("formats/exif").glob("*.jpg")]
+    assert len(pictures) == 8
+    assert max(np.abs(picture - pictures[0].astype(int)).mean() for picture in pictures) < 3
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_each_orientation_is_turned_as_pillow_turns_it(orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    data = support.encode(support.pixels("red"), exif=exif)
+    assert (decode(data) == np.array(ImageOps.exif_transpose(Image.open(io.BytesIO(data))))).all()
+
+
+@pytest.mark.parametrize(("mode", "format"), [("CMYK", "JPEG"), ("CMYK", "TIFF"), ("P", "GIF")])
+def test_other_colour_modes(mode, format):
+    image = Image.new("RGB", (8, 8), (204, 51, 51)).convert(mode)
+    np.testing.assert_allclose(decode(support.encode(image, format))[0, 0], (204, 51, 51), atol=3)
+
+
+@pytest.mark.filterwarnings("ignore:Corrupt EXIF")
+def test_damaged_metadata_does_not_spoil_sound_pixels():
+    image, note = Image.new("RGB", (8, 8), "white"), PngInfo()
+    note.add_text("Comment", "sound")
+    for data in (
+        support.encode(image, "JPEG", exif=b"Exif\0\0garbage"),
+        support.encode(image, "PNG", exif=b"Exif\0\0garbage"),
+        support.encode(image, "WEBP", exif=b"garbage"),
+        support.encode(image, pnginfo=note).replace(b"sound", b"wrong"),
+    ):
+        assert decode(data).min() > 250
+
+
+def test_a_large_jpeg_is_decoded_at_a_reduced_scale(monkeypatch):
+    sizes, upright = [], images._upright_rgb
+    monkeypatch.setattr(images, "_upright_rgb", lambda i: sizes.append(i.size) or upright(i))
+    decode(support.encode(Image.new("RGB", (4000, 3000)), "JPEG"), 224)
+    assert sizes == [(1000, 750)]
+
+
+@support.both_buses
+def test_a_twelve_megapixel_photo_passes_through_the_bus(bus, learn, tmp_path):
+    noise = np.random.default_rng(0).integers(0, 256, (3000, 4000), np.uint8)
+    (tmp_path / "data" / "noise").mkdir(parents=True)
+    Image.fromarray(noise).save(photo := tmp_path / "data" / "noise" / "big.jpg")
+    assert photo.stat().st_size > 4_000_000
+    publish(Stream(StreamSettings(data=str(tmp_path / "data")), Limits()), bus, threading.Event())
+    assert learn()["samples_seen"] == 1

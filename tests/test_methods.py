@@ -14,6 +14,7 @@ from onstream_core.snapshots import SnapshotStore
 from onstream_learner.methods import METHODS
 
 every_method = pytest.mark.parametrize("method", METHODS)
+by_gradients = pytest.mark.parametrize("method", [name for name in METHODS if name != "frozen"])
 EVERYTHING = {"cutmix": 0.5, "randaugment": 2, "lambda_scales_rate": True}
 
 
@@ -50,10 +51,10 @@ def test_what_the_service_publishes_answers_as_the_learner_does(method, learn, b
     expected = [*learner.predict_proba_one(image).values()]
     assert served.predict(image[None])[0] == pytest.approx(expected, abs=1e-5)
     assert (len(result["curve"]), result["updates_dropped"]) == (50, 0)
-    assert bus.latest(Report).losses
+    assert bus.latest(Report).losses or method == "frozen"
 
 
-@every_method
+@by_gradients
 def test_a_budget_of_flops_is_met_whatever_the_method(method):
     budget = 10_000_000
     values = {"flops_per_sample": budget, "holdout": 0, "retrain_every": 24, "importance_every": 1}
@@ -77,7 +78,7 @@ class HostReads(TorchDispatchMode):
         return func(*args, **(kwargs or {}))
 
 
-@every_method
+@by_gradients
 def test_an_update_does_not_read_a_tensor_on_the_host(method, device):
     """CLIB does, to choose what to keep, but only every `importance_every` updates."""
     method = support.learner(support.records(20), method=method, device=device, **EVERYTHING).method
@@ -89,7 +90,7 @@ def test_an_update_does_not_read_a_tensor_on_the_host(method, device):
         assert reads.seen
 
 
-@every_method
+@by_gradients
 @pytest.mark.parametrize("optimizer", ["adam", "sgd"])
 def test_an_update_whose_loss_is_nan_is_dropped_and_counted(method, optimizer, device):
     values = {"method": method, "optimizer": optimizer, "device": device}

@@ -80,7 +80,7 @@ def test_a_full_held_out_set_keeps_the_newest_of_each_class():
     held_out = HeldOut(4)
     for number, label in enumerate([0, 0, 0, 0, 0, 1, 1, 1, 0]):
         held_out.add(np.array(number), label)
-    assert sorted(map(int, held_out.pixels)) == [4, 6, 7, 8]
+    assert sorted(map(int, held_out.images)) == [4, 6, 7, 8]
 
 
 def test_the_curve_is_thinned_evenly_and_a_auc_is_not():

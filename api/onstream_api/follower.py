@@ -8,7 +8,7 @@ import threading
 import time
 
 from onstream_core.bus import Bus
-from onstream_core.errors import BusDownError, BusError, StateError
+from onstream_core.errors import BusDownError, BusError, SettingError, StateError
 from onstream_core.messages import Announcement, Report, Topic
 from onstream_core.outages import Outage
 from onstream_core.records import Record, Sample
@@ -84,7 +84,7 @@ class Follower:
             return
         try:
             self.snapshot, self.announced = self._store.load(announced), announced
-        except StateError as error:
+        except (StateError, SettingError) as error:
             self._store_outage.note(error)
             # A store that is slow to fail must not keep the reports from being read.
             self._retry_at = started + PAUSE_FACTOR * (time.monotonic() - started)

@@ -29,6 +29,7 @@ GAUGES = {
     "a_auc": ("Mean accuracy over the stream so far.", "a_auc"),
     "klr": ("Knowledge loss ratio over the latest interval.", "klr"),
     "kgr": ("Knowledge gain ratio over the latest interval.", "kgr"),
+    "calibration_error": ("The mean gap between confidence and accuracy.", "calibration_error"),
     "held_out_samples": ("Samples kept for evaluation.", "held_out"),
     "lambda": ("The weight of the labels against the teacher.", "lambda_"),
     "learning_rate": ("The optimiser's rate.", "learning_rate"),

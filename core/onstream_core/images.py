@@ -1,26 +1,41 @@
 """The one decoder. Training and serving both see a picture upright, in RGB and uncropped."""
 
 import io
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
 
 import numpy as np
+import pi_heif
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from onstream_core.errors import SampleError, TooLargeError
 from onstream_core.settings import Limits
 
 Pixels = NDArray[np.uint8]  # [height, width, 3], with a leading axis for a batch
 
-FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF")
+FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "HEIF")
 RECORD_BYTES = 900_000  # leaves room for headers within the 1 MiB that brokers allow by default
 SHRUNK_SIDE = 1024
+PNG = b"\x89PNG\r\n\x1a\n"
+MOST_CHUNKS = 1000  # looked at, before the pixels
+
+UPRIGHT = {  # by EXIF orientation
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 def decode(source: bytes | Image.Image, size: int, limits: Limits) -> Pixels:
     """An image file, or an image that is already open, as `size` × `size` pixels."""
-    with _opened(source, limits) as image:
+    with _opened(source, limits, 2 * size) as image:
         return np.array(_upright_rgb(image).resize((size, size), Image.Resampling.BILINEAR))
 
 
@@ -34,7 +49,7 @@ def fit_record(data: bytes, limits: Limits) -> bytes:
 
 def shrink(data: bytes, side: int, limits: Limits, format: str = "JPEG") -> bytes:
     """The same picture, upright, and no larger than `side` either way."""
-    with _opened(data, limits) as image:
+    with _opened(data, limits, side) as image:
         picture = _upright_rgb(image)
     picture.thumbnail((side, side))
     file = io.BytesIO()
@@ -43,14 +58,23 @@ def shrink(data: bytes, side: int, limits: Limits, format: str = "JPEG") -> byte
 
 
 @contextmanager
-def _opened(source: bytes | Image.Image, limits: Limits) -> Iterator[Image.Image]:
-    """Open lazily, judge the size from the header, and explain any failure inside the block."""
+def _opened(source: bytes | Image.Image, limits: Limits, side: int) -> Iterator[Image.Image]:
+    """Open lazily, judge the size from the header, and explain any failure inside the block.
+
+    A large JPEG file is decoded at a reduced scale, which leaves it at least `side` either way.
+    """
     try:
+        _register_heif()
+        is_file = isinstance(source, bytes)
         image = (
-            Image.open(io.BytesIO(source), formats=FORMATS) if isinstance(source, bytes) else source
+            Image.open(io.BytesIO(_without_bad_chunks(source)), formats=FORMATS)
+            if isinstance(source, bytes)
+            else source
         )
         if image.width * image.height > limits.max_megapixels * 1e6:
             raise Image.DecompressionBombError
+        if is_file:
+            image.draft(None, (side, side))
         yield image
     except Image.DecompressionBombError:
         raise TooLargeError(
@@ -58,17 +82,41 @@ def _opened(source: bytes | Image.Image, limits: Limits) -> Iterator[Image.Image
             "shrink it, or raise max_megapixels"
         ) from None
     except UnidentifiedImageError:
-        raise SampleError("not an image: use a JPEG, PNG, WebP, TIFF, BMP or GIF file") from None
+        raise SampleError(
+            "not an image: use a JPEG, PNG, WebP, TIFF, BMP, GIF or HEIC file"
+        ) from None
     except SampleError:
         raise
     except Exception as error:  # Pillow's decoders raise a dozen types on damaged files.
         raise SampleError("the image is damaged or cut short: use a whole file") from error
 
 
+_register_heif = cache(pi_heif.register_heif_opener)
+
+
+def _without_bad_chunks(data: bytes) -> bytes:
+    """Pillow refuses a PNG for a damaged comment or colour profile, though the pixels are sound."""
+    if not data.startswith(PNG):
+        return data
+    kept, start = [PNG], len(PNG)
+    while start < len(data) and len(kept) < MOST_CHUNKS:
+        end = start + 12 + int.from_bytes(data[start : start + 4])
+        kind = data[start + 4 : start + 8]
+        if kind == b"IDAT":
+            break
+        sound = zlib.crc32(data[start + 4 : end - 4]) == int.from_bytes(data[end - 4 : end])
+        needed = not kind[:1].islower() or (sound and kind in (b"tRNS", b"eXIf"))
+        kept.append(data[start:end] if needed else b"")
+        start = end
+    return b"".join([*kept, data[start:]])
+
+
 def _upright_rgb(image: Image.Image) -> Image.Image:
     if image.mode in ("I", "F"):
         raise SampleError("the image has 32-bit pixels, of no known range: save it with 8 or 16")
-    image = ImageOps.exif_transpose(image)
+    image.load()
+    with suppress(Exception):  # Damaged metadata, of any kind, leaves the picture as it is stored.
+        image = image.transpose(UPRIGHT[image.getexif()[ExifTags.Base.Orientation]])
     if image.mode.startswith("I;16"):  # `convert` would clip these to 255 instead of scaling them
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     if image.has_transparency_data:

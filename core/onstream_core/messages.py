@@ -68,6 +68,7 @@ class Report(Message, frozen=True, kw_only=True):
     a_auc: float | None = None
     klr: float | None = None
     kgr: float | None = None
+    calibration_error: float | None = None
     lambda_: float | None = None
     learning_rate: float | None = None
     losses: dict[str, float] = {}

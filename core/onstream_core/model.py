@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from onstream_core.images import Pixels
 from onstream_core.networks import Classifier
+from onstream_core.pretrained import MEAN, STD
 
 CHUNK = 32  # images a forward pass; more would spill a CPU's cache
 
@@ -16,8 +17,8 @@ CHUNK = 32  # images a forward pass; more would spill a CPU's cache
 @dataclass(frozen=True)
 class Preprocessing:
     size: int
-    mean: float = 0.5
-    std: float = 0.25
+    mean: float = MEAN
+    std: float = STD
 
     def __call__(self, pixels: Tensor) -> Tensor:
         """[n, h, w, 3] in 0…255 → normalised [n, 3, h, w], which is channels-last in memory."""
@@ -29,9 +30,12 @@ class Model:
     network: Classifier  # its head may have spare rows after those of `classes`
     preprocessing: Preprocessing
     classes: tuple[str, ...]
+    frozen: str | None = None  # the hash of the backbone's weights, if they never change
 
     def is_finite(self) -> bool:
         """Whether its weights are, and its answers on black and white: huge weights overflow."""
+        if self.frozen:
+            return all(w.isfinite().all() for w in self.network.head.parameters())
         probe = np.zeros((2, self.preprocessing.size, self.preprocessing.size, 3), np.uint8)
         probe[1] = 255
         weights = self.network.state_dict().values()

@@ -4,7 +4,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Self
 
+import torch
 from torch import Tensor, nn
+
+from onstream_core.pretrained import Blueprint, Pretrained, describe
 
 MASKED = -1e4  # a logit as good as −∞ in a softmax, and zero times it is still zero
 
@@ -68,6 +71,12 @@ class ClassMeans(nn.Linear):
 HEADS: dict[str, type[nn.Linear]] = {"linear": nn.Linear, "means": ClassMeans}
 
 
+@torch.no_grad()
+def _width(backbone: Pretrained) -> int:
+    side = backbone.blueprint["size"]
+    return int(backbone.eval()(torch.zeros(1, 3, side, side)).shape[1])
+
+
 class Classifier(nn.Module):
     """A backbone and a head."""
 
@@ -76,9 +85,27 @@ class Classifier(nn.Module):
         self.name, self.backbone, self.head = name, backbone, head
 
     @classmethod
-    def untrained(cls, name: str, rows: int, head: str = "linear") -> Self:
-        backbone, features = BACKBONES[name]()
+    def initial(cls, name: str, rows: int) -> Self:
+        """To learn from. A backbone that is not one of ours comes with its pretrained weights."""
+        if name in BACKBONES:
+            return cls.untrained(name, rows)
+        backbone = Pretrained.load(name)
+        return cls(name, backbone, nn.Linear(_width(backbone), rows))
+
+    @classmethod
+    def untrained(
+        cls, name: str, rows: int, head: str = "linear", blueprint: Blueprint | None = None
+    ) -> Self:
+        """With random weights."""
+        if name in BACKBONES:
+            backbone, features = BACKBONES[name]()
+        else:
+            features = _width(backbone := Pretrained(blueprint or describe(name)))
         return cls(name, backbone, HEADS[head](features, rows))
+
+    @property
+    def blueprint(self) -> Blueprint | None:
+        return self.backbone.blueprint if isinstance(self.backbone, Pretrained) else None
 
     @property
     def head_name(self) -> str:

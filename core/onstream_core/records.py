@@ -11,7 +11,11 @@ from onstream_core.settings import MB, Limits
 
 Choice = TypeVar("Choice", bound=StrEnum)
 
-INVISIBLE = str.maketrans("", "", "\N{BYTE ORDER MARK}\N{ZERO WIDTH SPACE}\N{WORD JOINER}")
+LOOKALIKES = str.maketrans(
+    "\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}",
+    "  ",
+    "\N{BYTE ORDER MARK}\N{ZERO WIDTH SPACE}\N{WORD JOINER}",
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,9 +103,14 @@ def content_id(image: bytes) -> str:
     return hashlib.blake2b(image, digest_size=16).hexdigest()
 
 
+def normal_form(text: str) -> str:
+    """The one form that all spellings which look the same share."""
+    return unicodedata.normalize("NFC", text.translate(LOOKALIKES)).strip()
+
+
 def clean_name(text: str, what: str, limits: Limits) -> str:
-    """A label or an id, in the one form that all spellings which look the same share."""
-    name = unicodedata.normalize("NFC", text.translate(INVISIBLE)).strip()
+    """A label or an id."""
+    name = normal_form(text)
     if not name:
         raise SampleError(f"the {what} is empty: give it at least one character")
     if len(name) > limits.max_label_length:

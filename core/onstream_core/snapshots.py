@@ -7,15 +7,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import PurePosixPath
+from typing import Any
 
 import fsspec
 import torch
+from torch import nn
 
 from onstream_core import archive
 from onstream_core.errors import SettingError, StateError
 from onstream_core.messages import Announcement
 from onstream_core.model import Model, Preprocessing
-from onstream_core.networks import Classifier
+from onstream_core.networks import HEADS, Classifier
 from onstream_core.settings import Storage, hide_secrets
 
 
@@ -33,6 +35,7 @@ class SnapshotStore:
         self._url = storage.snapshots or str(storage.state_folder / "snapshots")
         self._subfolder = storage.topic_prefix  # so that several learners can share a URL
         self._shown = hide_secrets(self._url)
+        self._backbones: dict[str, nn.Module] = {}  # the frozen one that was last stored or loaded
         self._files: fsspec.AbstractFileSystem | None = None
         try:
             for protocol in re.findall(r"(\w+)://", self._url):
@@ -40,15 +43,29 @@ class SnapshotStore:
         except (ImportError, ValueError) as error:
             raise SettingError(f"cannot use --snapshots {self._shown}: {error}") from None
 
+    def save_backbone(self, model: Model) -> None:
+        """A frozen one is stored once, and its snapshots hold only the head."""
+        if model.frozen and model.frozen not in self._backbones:
+            data = archive.encode("backbone", {"weights": model.network.backbone.state_dict()})
+            with self._reaching() as files:
+                path = self._backbone_path(model.frozen)
+                if not files.exists(path) or files.size(path) != len(data):
+                    files.makedirs(f"{self._root}/backbones", exist_ok=True)
+                    files.pipe_file(path, data)
+            self._backbones = {model.frozen: model.network.backbone}
+
     def save(self, snapshot: Snapshot) -> Announcement:
-        model = snapshot.model
-        weights = model.network.state_dict()
+        model, network = snapshot.model, snapshot.model.network
+        self.save_backbone(model)
+        weights = network.head.state_dict(prefix="head.") if model.frozen else network.state_dict()
         for name in "head.weight", "head.bias":
             weights[name] = weights[name][: len(model.classes)]
         tree = {
             "samples_seen": snapshot.samples_seen,
-            "backbone": model.network.name,
-            "head": model.network.head_name,
+            "backbone": network.name,
+            "blueprint": network.blueprint,
+            "frozen": model.frozen,
+            "head": network.head_name,
             "preprocessing": asdict(model.preprocessing),
             "classes": model.classes,
             "weights": weights,
@@ -65,17 +82,17 @@ class SnapshotStore:
         )
 
     def load(self, announced: Announcement) -> Snapshot:
-        version = announced.version
+        return self.load_version(announced.version, announced.sha256)
+
+    def load_version(self, version: int, sha256: str | None = None) -> Snapshot:
         with self._reaching() as files:
             data = files.cat_file(self._path(version))
         name = f"snapshot {version} in {self._shown}"
-        if hashlib.sha256(data).hexdigest() != announced.sha256:
+        if sha256 not in (None, hashlib.sha256(data).hexdigest()):
             raise StateError(f"{name} is not the one announced: check --snapshots or --state")
         tree = archive.decode(data, "snapshot", name)
-        network = Classifier.untrained(tree["backbone"], len(tree["classes"]), tree["head"])
-        network.load_state_dict(tree["weights"])
-        network.to(memory_format=torch.channels_last)
-        model = Model(network, Preprocessing(**tree["preprocessing"]), tuple(tree["classes"]))
+        preprocessing, classes = Preprocessing(**tree["preprocessing"]), tuple(tree["classes"])
+        model = Model(self._network(tree), preprocessing, classes, tree["frozen"])
         return Snapshot(version, tree["samples_seen"], model)
 
     def versions(self) -> list[int]:
@@ -87,6 +104,26 @@ class SnapshotStore:
         for version in self.versions()[:-keep]:
             with self._reaching() as files:
                 files.rm_file(self._path(version))
+
+    def _network(self, tree: dict[str, Any]) -> Classifier:
+        name, frozen, weights = tree["backbone"], tree["frozen"], tree["weights"]
+        rows, width = weights["head.weight"].shape
+        if frozen in self._backbones:
+            network = Classifier(name, self._backbones[frozen], HEADS[tree["head"]](width, rows))
+        else:
+            network = Classifier.untrained(name, rows, tree["head"], tree["blueprint"])
+            network.to(memory_format=torch.channels_last)
+            if frozen:
+                with self._reaching() as files:
+                    data = files.cat_file(self._backbone_path(frozen))
+                stored = archive.decode(data, "backbone", f"the backbone in {self._shown}")
+                network.backbone.load_state_dict(stored["weights"])
+                self._backbones = {frozen: network.backbone}
+        network.load_state_dict(weights, strict=not frozen)
+        return network
+
+    def _backbone_path(self, sha256: str) -> str:
+        return f"{self._root}/backbones/{sha256}.safetensors"
 
     def _path(self, version: int) -> str:
         return f"{self._root}/{archive.file_name(version)}"

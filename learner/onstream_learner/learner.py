@@ -17,6 +17,7 @@ from onstream_learner.evaluation import Scoreboard
 from onstream_learner.evaluation.trend import Trend
 from onstream_learner.ids import RecentIds, id_key
 from onstream_learner.methods import find_method, own
+from onstream_learner.methods.strategy import Encoded
 from onstream_learner.settings import LearnerSettings
 from onstream_learner.state import State
 
@@ -57,8 +58,7 @@ class Learner:
             case Sample() as sample:
                 self._receive(sample)
             case Marker.BOUNDARY:
-                self.method.catch_up()
-                self.method.boundary()
+                self.method.end_task()
                 self._evaluate(Marker.BOUNDARY)
             case Marker.END:
                 self.method.finish()
@@ -67,15 +67,16 @@ class Learner:
     def take(self, pixels: Pixels, label: str, key: int, split: Split | None = None) -> None:
         """Learn a decoded sample, or hold it out. Without a `split`, its id's `key` decides."""
         self.check_room({label})
+        image = self.method.encode(pixels)
         self._labels.add(label)
         if split is None:
             known = label in self.class_numbers
             spare = known and self.class_samples[self.class_numbers[label]] >= NEVER_HELD_OUT
             split = Split.TEST if spare and key < self.settings.holdout * 2**63 else Split.TRAIN
         if split is Split.TEST:
-            self.scoreboard.hold(pixels, label)
+            self.scoreboard.hold(image, label)
         elif split is Split.TRAIN:
-            self._learn(pixels, label)
+            self._learn(image, label, key)
 
     def check_room(self, labels: set[str]) -> None:
         if new := labels - self._labels:
@@ -119,20 +120,18 @@ class Learner:
         link = f"{self.stream_sha256}\n{sample.split or ''}\n{sample.label}\n".encode()
         self.stream_sha256 = hashlib.sha256(link + sample.image).hexdigest()
 
-    def _learn(self, pixels: Pixels, label: str) -> None:
+    def _learn(self, image: Encoded, label: str, key: int) -> None:
         number = self.class_numbers.setdefault(label, len(self.class_numbers))
         if number == len(self.class_samples):
             self.class_samples.append(0)
         self.class_samples[number] += 1
         self.samples_seen += 1
         self.trend.arrive(number)
-        self.method.observe(pixels, number)
-        if not self.method.waiting:
-            self.method.catch_up()
+        self.method.learn(image, number, key)
         if self.scoreboard.due(self.samples_seen):
             self._evaluate()
 
     def _evaluate(self, marker: Marker | None = None) -> None:
         if self.samples_seen and len(self.scoreboard.held_out):
-            self.scoreboard.evaluate(self.model(), self.samples_seen, marker)
+            self.method.evaluate(self.scoreboard, self.classes, marker)
             self.trend.score(self.scoreboard.history)

@@ -24,8 +24,8 @@ from onstream_learner.state import State
 
 POLL = 0.02  # seconds
 RETRY = 0.5
-# One core is left for the producer and the API, and a small batch cannot keep many busy.
-DEFAULT_THREADS = min(max(torch.get_num_threads() - 1, 1), 8)
+CORES = torch.get_num_threads()
+MOST_THREADS = 8  # A small batch cannot keep more busy.
 
 log = logging.getLogger(__name__)
 
@@ -56,8 +56,11 @@ class Loop:
     def __init__(self, log: Log, folder: Path, values: Mapping[str, Any]) -> None:
         self.folder = folder
         self.settings = LoopSettings.pick(values)
-        torch.set_num_threads(self.settings.threads or DEFAULT_THREADS)
-        self.learner = Learner(resolve(values), Limits.pick(values))
+        learning = resolve(values)
+        # One core is left for the producer and the API, unless a large backbone can use it well.
+        spare = learning.method != "frozen"
+        torch.set_num_threads(self.settings.threads or min(max(CORES - spare, 1), MOST_THREADS))
+        self.learner = Learner(learning, Limits.pick(values))
         self.position = Position(log.identity)
         self.checkpoints = Checkpoints(folder)
         if checkpoint := self.checkpoints.load():

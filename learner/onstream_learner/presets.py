@@ -1,4 +1,4 @@
-"""Named sets of learning settings: two of ours, and the papers'."""
+"""Named sets of learning settings: ours, and the papers'."""
 
 from typing import Any, NamedTuple
 
@@ -55,6 +55,16 @@ def _ucl(der: tuple[float, float, float], **values: Any) -> Preset:
 PRESETS = {
     "cpu": Preset({}),
     "gpu": Preset(GPU),
+    "pretrained": Preset(
+        {
+            "method": "frozen",
+            "backbone": "facebook/dinov2-small",
+            "eval_every": 50,
+            "knowledge_every": 200,
+            "id_window": 50_000,
+            "learning_rate": 2e-5,  # for a method that fine-tunes it
+        }
+    ),
     "sdp-cifar10": _sdp(),
     "sdp-cifar100": _sdp(memory=2000, updates_per_sample=3.0),
     "sdp-tinyimagenet": _sdp(

@@ -8,12 +8,14 @@ from onstream_core.bus import Bus
 from onstream_core.errors import StateError
 from onstream_core.images import RECORD_BYTES
 from onstream_core.messages import Announcement, Report, Topic
+from onstream_core.model import Model
 from onstream_core.outages import Outage
 from onstream_core.records import Entry, Record
 from onstream_core.snapshots import Snapshot, SnapshotStore
 from onstream_learner import results
 from onstream_learner.lease import Lease
 from onstream_learner.loop import Loop
+from onstream_learner.rejects import RejectLog
 
 # In seconds:
 REPORT_EVERY = 1.0
@@ -30,6 +32,7 @@ class Publisher:
     ) -> None:
         self._bus, self._store, self._lease, self._on_report = bus, store, lease, on_report
         self._announced: Announcement | None = None
+        self._rejects = RejectLog()
         self._inherited = 0  # samples seen by the model that was in service at the start
         self._withheld = Outage("The last good model stays in service.", "publishing models again")
         self._seen, self._moved_at = (-1, False), -math.inf
@@ -64,6 +67,7 @@ class Publisher:
             record = Record()
         headers = record.headers | {"reason": reason.encode(), "place": place}
         self._bus.publish(Topic.REJECTS, [Record(record.value, record.key or place, headers)])
+        self._rejects.note(entry, reason)
 
     def sign_off(self, loop: Loop) -> None:
         if self._lease.held:
@@ -79,7 +83,10 @@ class Publisher:
         if behind or learned == self._published:
             return False
         try:
-            self._announce(loop)
+            model = learner.model()
+            self._store.save_backbone(model)
+            started = time.monotonic() if model.frozen else started  # That cost does not recur.
+            self._announce(loop, model)
         except StateError as error:
             self._withheld.note(error)
         else:
@@ -90,8 +97,7 @@ class Publisher:
         self._next_model_at = now + max(rest, loop.settings.publish_seconds if failed else 0)
         return not failed
 
-    def _announce(self, loop: Loop) -> None:
-        model = loop.learner.model()
+    def _announce(self, loop: Loop, model: Model) -> None:
         if not model.is_finite():
             raise StateError("training has diverged: start anew with a lower learning_rate")
         self._lease.confirm()

@@ -6,17 +6,23 @@ from typing import Any
 
 import torch
 
+from onstream_core import pretrained
 from onstream_core.errors import SettingError
+from onstream_core.networks import BACKBONES
 from onstream_learner.methods import find_method
 from onstream_learner.presets import PRESETS
 from onstream_learner.settings import LearnerSettings
 
 
 def resolve(given: Mapping[str, Any]) -> LearnerSettings:
-    asked = LearnerSettings.pick(given)
-    method, device = find_method(asked.method), find_device(asked.device)
+    device = find_device(LearnerSettings.pick(given).device)
     values = {"preset": "cpu" if device == "cpu" else "gpu", **given, "device": device}
-    values = PRESETS[values["preset"]].values(asked.method) | values | method.requires
+    preset = PRESETS[values["preset"]]
+    draft = LearnerSettings.pick(preset.common | values)
+    method = find_method(draft.method)
+    if draft.backbone not in BACKBONES:
+        values = {"image_size": pretrained.describe(draft.backbone)["size"]} | values
+    values = preset.values(draft.method) | values | method.requires
     settings = method.Settings.pick(method.defaults(method.Settings.pick(values)) | values)
     if settings.short_memory > settings.memory:
         raise SettingError(

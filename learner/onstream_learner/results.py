@@ -21,9 +21,7 @@ FORMAT = 1
 
 def report(loop: Loop, *, running: bool = True) -> Report:
     learner, history = loop.learner, loop.learner.scoreboard.history
-    method, count = learner.method, len(learner.classes)
-    in_memory = method.memory.class_sizes(count).tolist()
-    in_fifo = method.memory.class_sizes(count, method.memory.short).tolist()
+    vitals = learner.method.vitals()
     return Report(
         time=time.time(),
         running=running,
@@ -34,14 +32,14 @@ def report(loop: Loop, *, running: bool = True) -> Report:
         samples_repeated=learner.samples_repeated,
         held_out=len(learner.scoreboard.held_out),
         updates=learner.updates,
-        updates_dropped=int(method.student.dropped),
+        updates_dropped=vitals.updates_dropped,
         checkpoint_failures=loop.checkpoint_failures,
         classes=tuple(
             ClassReport(
                 name=name,
                 samples_seen=learner.class_samples[number],
-                samples_in_memory=in_memory[number],
-                samples_in_fifo=in_fifo[number],
+                samples_in_memory=vitals.in_memory[number],
+                samples_in_fifo=vitals.in_fifo[number],
                 recall=history.recall.get(name),
             )
             for number, name in enumerate(learner.classes)
@@ -50,9 +48,10 @@ def report(loop: Loop, *, running: bool = True) -> Report:
         a_auc=history.a_auc,
         klr=history.klr,
         kgr=history.kgr,
-        lambda_=None if method.lambda_ is None else float(method.lambda_),
-        learning_rate=float(method.student.rate),
-        losses={name: float(mean) for name, mean in method.losses.items()},
+        calibration_error=history.calibration_error,
+        lambda_=vitals.lambda_,
+        learning_rate=vitals.learning_rate,
+        losses=vitals.losses,
         checkpoint_time=loop.checkpoints.saved_at,
         trend=tuple(learner.trend.spans),
     )
@@ -66,13 +65,14 @@ def write_result(loop: Loop, stream_settings: Mapping[str, Any]) -> dict[str, An
         "samples_seen": learner.samples_seen,
         "samples_rejected": loop.position.rejected,
         "updates": learner.updates,
-        "updates_dropped": int(method.student.dropped),
+        "updates_dropped": method.vitals().updates_dropped,
         "classes": learner.classes,
         "a_auc": history.a_auc,
         "a_last": history.a_last,
         "klr_avg": history.mean_klr.value,
         "kgr_avg": history.mean_kgr.value,
         **history.tasks.scores(),
+        "calibration_error": history.calibration_error,
         "recall": history.recall,
         "train_flops": method.flops,
         "memory_bytes": method.memory_bytes,

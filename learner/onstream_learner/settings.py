@@ -10,6 +10,7 @@ from onstream_core.settings import Settings, setting
 Preset = Literal[
     "cpu",
     "gpu",
+    "pretrained",
     "sdp-cifar10",
     "sdp-cifar100",
     "sdp-tinyimagenet",
@@ -29,16 +30,24 @@ class LearnerSettings(Settings):
     )
     method: str = setting(
         "ucl-sdp",
-        "One of ucl-sdp, sdp, er, finetune, der++, mir, gdumb, clib, icarl and scr, "
+        "One of ucl-sdp, sdp, er, finetune, der++, mir, gdumb, clib, icarl, scr and frozen, "
         "or your own as FILE.py:CLASS.",
         flag=True,
     )
-    backbone: Literal["convnet", "resnet18", "resnet18-imagenet"] = setting(
-        "convnet", "The network.", flag=True
+    backbone: str = setting(
+        "convnet",
+        "convnet, resnet18, resnet18-imagenet, or a timm or Hugging Face name or folder.",
+        flag=True,
     )
     device: str = setting("auto", "auto, cpu, cuda or cuda:N.", flag=True)
     seed: int = setting(0, "Seeds the stream and the learner.", low=0, flag=True)
-    image_size: int = setting(32, "Images are resized to this side.", low=8, high=1024, flag=True)
+    image_size: int = setting(
+        32,
+        "Images are resized to this side. A pretrained backbone sets the default.",
+        low=8,
+        high=1024,
+        flag=True,
+    )
     batch_size: int = setting(16, "Samples in one update.", low=2, flag=True)
     updates_per_sample: float = setting(0.25, "Updates that a sample earns.", low=0, flag=True)
     flops_per_sample: float | None = setting(
@@ -142,7 +151,9 @@ class LoopSettings(Settings):
     publish_seconds: float = setting(5.0, "Seconds between snapshots while learning.", low=0.01)
     keep_snapshots: int = setting(5, "Snapshots kept.", low=2)
     threads: int | None = setting(
-        None, "The learner's CPU threads. Default: all cores but one, and 8 at most.", low=1
+        None,
+        "The learner's CPU threads. Default: all cores but one (all for frozen), 8 at most.",
+        low=1,
     )
 
     @property

@@ -56,7 +56,7 @@ def run_flops(run: Run) -> tuple[float, float]:
     trained, inferred = passes(settings)
     budget = settings.flops_per_sample
     per_sample = trained * training + inferred * inference if budget is None else budget
-    evaluations = train // settings.eval_every + 1
+    evaluations = 1 if settings.method == "frozen" else train // settings.eval_every + 1
     return train * per_sample, evaluations * min(test, settings.max_held_out) * inference
 
 
@@ -74,6 +74,8 @@ def passes(settings: LearnerSettings) -> tuple[float, float]:
             return settings.epochs * settings.memory / settings.retrain_every, 0
         case "clib":
             return images, rate * settings.memory / settings.importance_every
+        case "frozen":
+            return 0, 1
         case "icarl":
             return images, images
         case "scr":

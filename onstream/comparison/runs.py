@@ -1,7 +1,7 @@
 """The runs that a recipe stands for, and which of them are finished."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from itertools import product
 from pathlib import Path
@@ -85,8 +85,9 @@ def open_streams(runs: list[Run]) -> dict[Run, Stream]:
     streams: dict[StreamSettings, Stream] = {}
     for run in runs:
         if (settings := StreamSettings.pick(run.values)) not in streams:
-            buckets = settings.bucket_column if settings.stream == "buckets" else None
-            if (source := (settings.data, settings.label_column, buckets)) not in data:
+            # All that decides what is read, and not how it is put in order.
+            source = replace(settings, seed=0, limit=None, sigma=0, periods=1, tasks=1)
+            if source not in data:
                 try:
                     data[source] = open_data(settings)
                 except DataError as error:

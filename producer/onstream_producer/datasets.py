@@ -1,15 +1,24 @@
 """Labelled images, in splits."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from onstream_core.errors import DataError
+from onstream_core.records import Split
+
 Indices = NDArray[np.int64]
 
 TEST_SHARE = 0.1
+SPLIT_WORDS = {
+    **dict.fromkeys(("train", "training"), Split.TRAIN),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), Split.VAL),
+    **dict.fromkeys(("test", "testing"), Split.TEST),
+}
 
 
 @dataclass(frozen=True)
@@ -20,10 +29,33 @@ class Dataset:
     classes: list[str]
     labels: Indices  # by item; they index `classes`
     image: Callable[[int], bytes]  # an item's encoded file
+    id: Callable[[int, bytes], str]  # an item's, given that file; all but the lap
     train: Indices
     val: Indices
     test: Indices
     buckets: Indices  # by item: the rank of its time bucket, or 0 where they were not asked for
+    times: NDArray[np.float64]  # by item, or 0
+
+    @classmethod
+    def of(
+        cls,
+        name: str,
+        *,
+        labels: Sequence[str],
+        splits: Sequence[Split],
+        buckets: Sequence[Any],
+        times: Sequence[float | None],
+        image: Callable[[int], bytes],
+        id: Callable[[int, bytes], str],
+    ) -> Self:
+        classes, numbers = np.unique(np.array(labels, object), return_inverse=True)
+        train, val, test = (np.flatnonzero(np.array(splits) == split) for split in Split)
+        if not len(train):
+            raise DataError("the data has no training images: add some, or leave out the splits")
+        moments = np.array([time or 0.0 for time in times])
+        return cls(
+            name, list(classes), numbers, image, id, train, val, test, _ranks(buckets), moments
+        )
 
     def evaluated_on(self, split: str) -> Self:
         """With that split as `test`. One that is missing is a tenth of each class's training items.
@@ -58,3 +90,18 @@ class Dataset:
         ranks = np.empty_like(items)
         ranks[by_class] = np.arange(len(items)) - np.searchsorted(labels, labels)
         return items, ranks
+
+
+def _ranks(buckets: Sequence[Any]) -> Indices:
+    """Numbers and dates sort as they are. So do the numbers within text: 9 comes before 10."""
+
+    def natural(bucket: Any) -> Any:
+        if not isinstance(bucket, str):
+            return bucket
+        return [int(part) if n % 2 else part for n, part in enumerate(re.split(r"(\d+)", bucket))]
+
+    try:
+        rank = {b: n for n, b in enumerate(sorted({*buckets} - {None}, key=natural))}
+    except TypeError:
+        raise DataError("the time buckets cannot be sorted: use numbers, dates or text") from None
+    return np.array([rank.get(bucket, 0) for bucket in buckets])

@@ -5,23 +5,15 @@ import json
 import logging
 import math
 import re
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from onstream_core.errors import DataError
 from onstream_core.records import Split
-from onstream_producer.datasets import Dataset, Indices
-
-SPLIT_WORDS = {
-    **dict.fromkeys(("train", "training"), Split.TRAIN),
-    **dict.fromkeys(("val", "valid", "validation", "dev"), Split.VAL),
-    **dict.fromkeys(("test", "testing"), Split.TEST),
-}
+from onstream_producer.datasets import SPLIT_WORDS, Dataset
 
 log = logging.getLogger(__name__)
 
@@ -47,11 +39,15 @@ def read(path: Path, label_column: str | None, bucket_column: str | None = None)
     sha = hashlib.sha256(json.dumps([names, splits]).encode())
     for image in images:
         sha.update(image)
-    classes, labels = np.unique(np.array(names, object), return_inverse=True)
-    train, val, test = (np.flatnonzero(np.array(splits) == split) for split in Split)
     name = sha.hexdigest()[:12]
-    return Dataset(
-        name, list(classes), labels, images.__getitem__, train, val, test, _ranks(buckets)
+    return Dataset.of(
+        name,
+        labels=names,
+        splits=splits,
+        buckets=buckets,
+        times=[None] * len(rows),
+        image=images.__getitem__,
+        id=lambda item, _: f"{name}:{item}",
     )
 
 
@@ -122,21 +118,6 @@ def _column(file: Path, table: pa.Table, name: str, setting: str) -> list[Any]:
         )
     values: list[Any] = table[name].to_pylist()
     return values
-
-
-def _ranks(buckets: Sequence[Any]) -> Indices:
-    """Numbers and dates sort as they are. So do the numbers within text: 9 comes before 10."""
-
-    def natural(bucket: Any) -> Any:
-        if not isinstance(bucket, str):
-            return bucket
-        return [int(part) if n % 2 else part for n, part in enumerate(re.split(r"(\d+)", bucket))]
-
-    try:
-        rank = {b: n for n, b in enumerate(sorted({*buckets} - {None}, key=natural))}
-    except TypeError:
-        raise DataError("the time buckets cannot be sorted: use numbers, dates or text") from None
-    return np.array([rank.get(bucket, 0) for bucket in buckets])
 
 
 def _label_column(file: Path, columns: list[str], features: dict[str, Any]) -> str:

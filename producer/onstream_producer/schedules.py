@@ -30,6 +30,8 @@ def schedule(data: Dataset, settings: StreamSettings, rng: Generator) -> list[In
             times = mixed_periods(classes, rng)
         case "buckets":
             times = in_buckets(gaussian(classes, settings.sigma, 1, rng), data.buckets[data.train])
+        case "files":
+            return [data.train[np.argsort(data.times[data.train], kind="stable")]]
         case "iid":
             times = np.zeros(len(classes))
         case "disjoint":

@@ -13,6 +13,7 @@ Order = Literal[
     "buckets",
     "disjoint",
     "iid",
+    "files",
 ]
 
 
@@ -20,7 +21,7 @@ class StreamSettings(Settings):
     """The stream"""
 
     data: str | None = setting(
-        None, "demo, cifar10, cifar100, or a folder of Hugging Face Parquet files.", flag=True
+        None, "Class folders, a label file, Parquet files, or demo, cifar10 or cifar100.", flag=True
     )
     stream: Order = setting("gaussian", "Arrival order.", flag=True)
     sigma: float = setting(0.1, "Spread of a class's arrivals, in periods.", low=0, flag=True)
@@ -36,7 +37,10 @@ class StreamSettings(Settings):
         0.0, "Training samples published a second. 0 is flat out.", low=0, flag=True
     )
     loop: bool = setting(False, "Play the training samples again and again.", flag=True)
+    watch: bool = setting(False, "Learn photos as they are put in the class folders.", flag=True)
     seed: int = setting(0, "Seeds the stream and the learner.", low=0, flag=True)
     resend: bool = setting(False, "Publish from the start, even if it was sent before.", flag=True)
     label_column: str | None = setting(None, "The column of labels, where there are several.")
+    path_column: str | None = setting(None, "The same, for a label file's paths.")
+    time_column: str | None = setting(None, "The same, for its times.")
     bucket_column: str = setting("bucket", "The column of time buckets, for that stream.")

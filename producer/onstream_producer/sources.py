@@ -3,8 +3,9 @@
 from pathlib import Path
 
 from onstream_core.errors import DataError, SettingError
-from onstream_producer import parquet
+from onstream_producer import class_folders, label_files, parquet, tables
 from onstream_producer.datasets import Dataset
+from onstream_producer.files import as_dataset, walk
 from onstream_producer.settings import StreamSettings
 
 DEMO = Path(__file__).parent / "demo"
@@ -27,12 +28,22 @@ def open_data(settings: StreamSettings) -> Dataset:
         path = DEMO if name == "demo" else Path(name).expanduser()
     if not path.exists():
         raise DataError(
-            f"{path} does not exist: give --data a folder of Parquet files, "
+            f"{path} does not exist: give --data a folder or a label file, "
             f"or one of demo, {', '.join(DOWNLOADS)}"
         )
-    return parquet.read(
-        path, labels, settings.bucket_column if settings.stream == "buckets" else None
-    )
+    files = [*walk(path)] if path.is_dir() else [path]
+    if any(file.suffix.lower() == ".parquet" for file in files):
+        buckets = settings.bucket_column if settings.stream == "buckets" else None
+        return parquet.read(path, labels, buckets)
+    if path.is_dir():
+        if settings.stream == "buckets":
+            raise DataError("class folders have no time buckets: use a label file with that column")
+        return as_dataset(class_folders.read(path, files, timed=settings.stream == "files"))
+    if path.suffix.lower() not in tables.SUFFIXES:
+        raise DataError(
+            f"{path} is no kind of data that is known: save it as CSV, or give a folder"
+        )
+    return as_dataset(label_files.read(path, settings))
 
 
 def _download(name: str) -> Path:

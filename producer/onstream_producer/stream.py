@@ -7,7 +7,7 @@ from contextlib import suppress
 import numpy as np
 
 from onstream_core import images
-from onstream_core.errors import SampleError
+from onstream_core.errors import SampleError, SettingError
 from onstream_core.records import Marker, Record, Sample, Split
 from onstream_core.settings import Limits
 from onstream_producer.datasets import Dataset, Indices
@@ -25,6 +25,8 @@ class Stream:
         self, settings: StreamSettings, limits: Limits, data: Dataset | None = None
     ) -> None:
         """`data` is what the settings name, if that has been opened already."""
+        if settings.watch:
+            raise SettingError("a watched folder has no end: use --watch with up or produce")
         rng = np.random.default_rng([settings.seed, 1])  # not the numbers that the learner draws
         data = (data or open_data(settings)).evaluated_on(settings.eval_split)
         if settings.limit:
@@ -50,12 +52,15 @@ class Stream:
     def sample(self, position: int) -> Sample:
         data, (item, lap) = self._data, self._item(position)
         image = data.image(item)
+        name, split = (
+            data.id(item, image),
+            Split.TEST if position < self.test_samples else Split.TRAIN,
+        )
+        if self.settings.loop and split is Split.TRAIN:
+            name = f"{self.identity[:6]}-{name}"  # Two loops are no repeats of each other.
         with suppress(SampleError):  # The learner is the one to set a bad image aside and count it.
             image = images.fit_record(image, self._limits)
-        split = Split.TEST if position < self.test_samples else Split.TRAIN
-        # Two loops over the same data must not be taken for repeats of each other.
-        source = self.identity[:12] if self.settings.loop and split is Split.TRAIN else data.name
-        return Sample(f"{source}:{item}:{lap}", image, data.classes[data.labels[item]], split)
+        return Sample(f"{name}:{lap}", image, data.classes[data.labels[item]], split)
 
     def train_samples_before(self, offset: int) -> int:
         played = min(max(offset, self.test_samples), len(self) - 1) - self.test_samples

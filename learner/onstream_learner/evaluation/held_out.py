@@ -1,9 +1,11 @@
 """The samples that are kept from training."""
 
+from typing import Any
+
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
-from onstream_core.images import Pixels
 from onstream_learner.state import State
 
 
@@ -12,40 +14,40 @@ class HeldOut:
 
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
-        self.pixels: list[Pixels] = []  # by slot
+        self.images: list[NDArray[Any]] = []  # by slot: pixels, or a frozen backbone's features
         self._labels = np.zeros(capacity, np.int64)
         self._arrivals = np.zeros(capacity, np.int64)
         self.added = 0
 
     def __len__(self) -> int:
-        return len(self.pixels)
+        return len(self.images)
 
     @property
-    def labels(self) -> np.typing.NDArray[np.int64]:
+    def labels(self) -> NDArray[np.int64]:
         return self._labels[: len(self)]
 
-    def add(self, pixels: Pixels, label: int) -> int:
+    def add(self, image: NDArray[Any], label: int) -> int:
         """Returns the slot that the sample took."""
         if (slot := len(self)) < self._capacity:
-            self.pixels.append(pixels)
+            self.images.append(image)
         else:
             class_size = np.bincount(np.append(self._labels, label))[self._labels]
             largest = np.flatnonzero(class_size == class_size.max())
             slot = int(largest[self._arrivals[largest].argmin()])
-            self.pixels[slot] = pixels
+            self.images[slot] = image
         self._labels[slot], self._arrivals[slot] = label, self.added
         self.added += 1
         return slot
 
     def state(self) -> State:
         return {
-            "pixels": torch.from_numpy(np.array(self.pixels, np.uint8)),
+            "images": torch.from_numpy(np.array(self.images)),
             "labels": torch.from_numpy(self._labels),
             "arrivals": torch.from_numpy(self._arrivals),
             "added": self.added,
         }
 
     def restore(self, state: State) -> None:
-        self.pixels = list(state["pixels"].numpy())
+        self.images = list(state["images"].numpy())
         self._labels, self._arrivals = state["labels"].numpy(), state["arrivals"].numpy()
         self.added = state["added"]

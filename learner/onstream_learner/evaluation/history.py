@@ -40,6 +40,7 @@ class History(Struct):
     klr: float | None = None
     kgr: float | None = None
     a_last: float | None = None
+    calibration_error: float | None = None
 
     @property
     def accuracy(self) -> float | None:

@@ -1,13 +1,14 @@
 """When a model is evaluated, and on what."""
 
 import time
+from typing import Any, Protocol
 
 import msgspec
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
-from onstream_core.images import Pixels
-from onstream_core.model import CHUNK, Model
+from onstream_core.model import CHUNK
 from onstream_core.records import Marker
 from onstream_learner.evaluation import knowledge
 from onstream_learner.evaluation.held_out import HeldOut
@@ -20,6 +21,14 @@ UNANSWERED = -1
 FIRST_COMPARISON = 32
 
 
+class Answerer(Protocol):
+    @property
+    def classes(self) -> tuple[str, ...]: ...
+
+    def predict(self, images: NDArray[Any], /) -> NDArray[np.float32]:
+        """A score for each class."""
+
+
 class Scoreboard:
     def __init__(self, settings: LearnerSettings) -> None:
         self._settings = settings
@@ -30,8 +39,8 @@ class Scoreboard:
         self._numbers: dict[str, int] = {}
         self._earlier_answers = np.full(settings.max_held_out, UNANSWERED)  # by slot
 
-    def hold(self, pixels: Pixels, label: str) -> None:
-        self._earlier_answers[self.held_out.add(pixels, self._number(label))] = UNANSWERED
+    def hold(self, image: NDArray[Any], label: str) -> None:
+        self._earlier_answers[self.held_out.add(image, self._number(label))] = UNANSWERED
 
     def due(self, samples_seen: int) -> bool:
         """Regularly, and before the first regular time at 8, 16, 24, 32, 48, 64, 96, … samples."""
@@ -39,7 +48,7 @@ class Scoreboard:
         step = every if samples_seen >= every else max(8, 2 ** (samples_seen.bit_length() - 2))
         return samples_seen % step == 0 or self._comparison_due(samples_seen)
 
-    def evaluate(self, model: Model, samples_seen: int, marker: Marker | None = None) -> None:
+    def evaluate(self, model: Answerer, samples_seen: int, marker: Marker | None = None) -> None:
         """Score the model. A boundary also scores each task, and the end gives A_last."""
         started, history, truth = time.perf_counter(), self.history, self.held_out.labels
         numbers = np.array([self._number(name) for name in model.classes])
@@ -77,6 +86,15 @@ class Scoreboard:
                 history.early_accuracy.add(point.accuracy, weight=samples_seen - previous)
         self.seconds += time.perf_counter() - started
 
+    def samples_of(self, classes: tuple[str, ...], most: int) -> tuple[NDArray[Any], Labels]:
+        """Held-out samples of these classes, evenly spread, and each one's place in `classes`."""
+        places = np.full(len(self._numbers), UNANSWERED)
+        places[[self._numbers[name] for name in classes]] = range(len(classes))
+        labels = places[self.held_out.labels]
+        slots = np.flatnonzero(labels != UNANSWERED)
+        slots = slots[:: 1 + (len(slots) - 1) // most or 1]
+        return np.array([self.held_out.images[slot] for slot in slots]), labels[slots]
+
     def state(self) -> State:
         """All but the held-out samples, which change less often and are saved apart."""
         return {
@@ -101,13 +119,13 @@ class Scoreboard:
         early = FIRST_COMPARISON <= samples_seen <= every // 2 and samples_seen.bit_count() == 1
         return early or samples_seen % every == 0
 
-    def _answer(self, model: Model, numbers: Labels, wanted: np.typing.NDArray[np.bool]) -> Labels:
+    def _answer(self, model: Answerer, numbers: Labels, wanted: NDArray[np.bool]) -> Labels:
         answers = np.full(len(self.held_out), UNANSWERED)
         slots = np.flatnonzero(wanted)
         for start in range(0, len(slots), 16 * CHUNK):
             some = slots[start : start + 16 * CHUNK]
-            pixels = np.stack([self.held_out.pixels[slot] for slot in some])
-            answers[some] = numbers[model.predict(pixels).argmax(1)]
+            images = np.stack([self.held_out.images[slot] for slot in some])
+            answers[some] = numbers[model.predict(images).argmax(1)]
         return answers
 
     def _compare(self, answers: Labels, samples_seen: int, classes_seen: int) -> knowledge.Ratios:

@@ -9,16 +9,18 @@ from onstream_learner.methods.clib import CLIB
 from onstream_learner.methods.der import DERPlusPlus
 from onstream_learner.methods.er import ER
 from onstream_learner.methods.finetune import Finetune
+from onstream_learner.methods.frozen import Frozen
 from onstream_learner.methods.gdumb import GDumb
 from onstream_learner.methods.icarl import ICaRL
 from onstream_learner.methods.mir import MIR
 from onstream_learner.methods.scr import SCR
 from onstream_learner.methods.sdp import SDP
+from onstream_learner.methods.strategy import Strategy
 from onstream_learner.methods.ucl_sdp import UCLSDP
 
 __all__ = ["METHODS", "Batch", "Method", "find_method"]
 
-METHODS: dict[str, type[Method]] = {
+METHODS: dict[str, type[Strategy]] = {
     "ucl-sdp": UCLSDP,
     "sdp": SDP,
     "er": ER,
@@ -29,10 +31,11 @@ METHODS: dict[str, type[Method]] = {
     "clib": CLIB,
     "icarl": ICaRL,
     "scr": SCR,
+    "frozen": Frozen,
 }
 
 
-def find_method(name: str) -> type[Method]:
+def find_method(name: str) -> type[Strategy]:
     """One of ours, or a user's. Finding that may run their file, so `name` must come from them."""
     if ":" in name:
         return own.load(name)

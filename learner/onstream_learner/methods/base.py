@@ -1,7 +1,7 @@
-"""What all methods share: a student, a two-tier memory, and how a batch is drawn from it."""
+"""What the methods that learn by gradients share: a student, a two-tier memory, and batches."""
 
 import math
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from fractions import Fraction
 from typing import Any, ClassVar, NamedTuple
 
@@ -17,6 +17,7 @@ from onstream_learner.augmentation import Augmentation
 from onstream_learner.memory import Memory, Store
 from onstream_learner.memory.policies import Indices
 from onstream_learner.methods.class_means import class_means
+from onstream_learner.methods.strategy import Strategy, Vitals
 from onstream_learner.methods.student import Student
 from onstream_learner.settings import LearnerSettings
 from onstream_learner.state import State
@@ -46,21 +47,18 @@ class Batch(NamedTuple):
         return Batch._make([*(column[index] for column in self[:-1]), self.offsets])
 
 
-class Method(ABC):
+class Method(Strategy):
     """A way to learn. A subclass writes `step`, and overrides whatever else it does differently.
 
     Draw all random numbers from `self.rng`, and name in `saved` each attribute that learning
     changes. Add to `self.flops` any pass through a network besides the step's own.
     """
 
-    Settings: ClassVar[type[LearnerSettings]] = LearnerSettings  # Subclass it to add your own.
-    requires: ClassVar[dict[str, Any]] = {}  # settings that neither preset nor user can change
     saved: ClassVar[tuple[str, ...]] = ()
     lambda_: Tensor | None = None  # for reports, where a method weighs labels against a teacher
 
     def __init__(self, settings: LearnerSettings) -> None:
-        self.settings = settings
-        self.device = torch.device(settings.device)
+        super().__init__(settings)
         self.rng = np.random.default_rng(settings.seed)
         self.student = Student(settings, self.rng)
         size = settings.memory or settings.batch_size
@@ -69,7 +67,6 @@ class Method(ABC):
         self.memory = Memory(size, short_size, settings.long_policy, self.rng)
         self.augmentation = Augmentation(settings)
         self.preprocessing = Preprocessing(settings.image_size)
-        self.samples = self.updates = self.flops = 0
         self.losses: dict[str, Tensor] = {}  # running means of the terms, for reports
         self._update_rate = Fraction(str(settings.updates_per_sample))
         self._by_means: tuple[tuple[int, ...], Classifier] | None = None
@@ -87,11 +84,17 @@ class Method(ABC):
 
     # What the learner calls.
 
-    def observe(self, pixels: Pixels, label: int) -> int | None:
-        """A sample arrives. Returns its slot, if it is kept.
+    def learn(self, image: Pixels, label: int, key: int) -> None:
+        self.observe(image, label)
+        if not self.waiting:
+            self.catch_up()
 
-        Labels count up from 0, in the order that classes first appear.
-        """
+    def end_task(self) -> None:
+        self.catch_up()
+        self.boundary()
+
+    def observe(self, pixels: Pixels, label: int) -> int | None:
+        """A sample arrives. Returns its slot, if it is kept."""
         self.samples += 1
         if label == self.student.classes:
             self.student.add_class()
@@ -117,11 +120,9 @@ class Method(ABC):
         self.memory.flush()
 
     def finish(self) -> None:
-        """The stream has ended, though another may follow."""
         self.catch_up()
 
     def model(self, classes: tuple[str, ...]) -> Model:
-        """What is served. It shares this method's weights, so it holds until the next update."""
         network = self.student.served if self.settings.head == "linear" else self._nearest_mean()
         return Model(network, self.preprocessing, classes)
 
@@ -176,6 +177,17 @@ class Method(ABC):
             self.losses[name] = mean.lerp(term.detach(), 1 / LOSS_SPAN).where(term.isfinite(), mean)
 
     # Accounts and state.
+
+    def vitals(self) -> Vitals:
+        student, memory = self.student, self.memory
+        return Vitals(
+            in_memory=memory.class_sizes(student.classes).tolist(),
+            in_fifo=memory.class_sizes(student.classes, memory.short).tolist(),
+            updates_dropped=int(student.dropped),
+            lambda_=None if self.lambda_ is None else float(self.lambda_),
+            learning_rate=float(student.rate),
+            losses={name: float(mean) for name, mean in self.losses.items()},
+        )
 
     @property
     def memory_bytes(self) -> int:

@@ -43,7 +43,7 @@ class MIR(ER):
         images, targets = self.augment(new)
         weights: list[Tensor] = [w for w in self._trial.train().parameters() if w.requires_grad]
         loss = cross_entropy(self._trial(images) + new.offsets, targets)
-        gradients = torch.autograd.grad(loss, weights)
+        gradients = torch.autograd.grad(loss, weights, materialize_grads=True)
         self.flops += len(images) * self.student.training_flops
         with torch.no_grad():
             torch._foreach_add_(weights, gradients, alpha=-self.settings.learning_rate)

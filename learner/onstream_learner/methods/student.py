@@ -10,7 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from onstream_core.networks import BACKBONES, Classifier
+from onstream_core.errors import SettingError
+from onstream_core.networks import Classifier
 from onstream_learner.settings import LearnerSettings
 from onstream_learner.state import State
 from onstream_learner.tensors import upload, with_rows
@@ -25,7 +26,7 @@ class Student:
     def __init__(self, settings: LearnerSettings, rng: np.random.Generator) -> None:
         self._settings = settings
         self._rng = rng
-        self.network = self._seeded(lambda: Classifier.untrained(settings.backbone, FIRST_ROWS))
+        self.network = self._seeded(lambda: Classifier.initial(settings.backbone, FIRST_ROWS))
         self._extras = nn.Sequential()
         self._backbone_flops = count_flops(settings.backbone, settings.image_size)
         self.network.to(settings.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -170,9 +171,15 @@ def weight_bytes(module: nn.Module) -> int:
 @cache
 def count_flops(name: str, side: int) -> tuple[int, int]:
     """For one image: the FLOPs of a forward pass, and of a forward and a backward pass."""
-    with torch.device("meta"), torch.enable_grad(), FlopCounterMode(display=False) as counter:
-        backbone, _ = BACKBONES[name]()
-        features = backbone.eval()(torch.zeros(1, 3, side, side))
-        forward = counter.get_total_flops()
-        features.sum().backward()
+    with torch.device("meta"), torch.enable_grad():
+        backbone = Classifier.untrained(name, 1).backbone.eval()
+        with FlopCounterMode(display=False) as counter:
+            try:
+                features = backbone(torch.zeros(1, 3, side, side))
+            except (ValueError, RuntimeError, AssertionError) as error:
+                raise SettingError(
+                    f"{name} cannot take images of {side} pixels: leave out image_size"
+                ) from error
+            forward = counter.get_total_flops()
+            features.sum().backward()
     return forward, counter.get_total_flops()

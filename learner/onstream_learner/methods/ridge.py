@@ -1,0 +1,88 @@
+"""Class-weighted ridge regression onto the labels, from running sums."""
+
+from typing import Any
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from onstream_core.networks import MASKED
+from onstream_learner import state as states
+from onstream_learner.state import State
+from onstream_learner.tensors import with_rows
+
+SAVED = ("counts", "totals", "products")
+PENALTIES = torch.logspace(-3, 2, 21, dtype=torch.float64)  # in units of the mean variance
+FEW = 4  # The scores of a class with this many samples are doubled.
+SHARPNESS = 10  # turns scores, which are near 0 or 1, into logits
+TINY = 1e-12
+
+
+class Ridge:
+    """Every class weighs the same, and all are taken to scatter alike about their means.
+
+    So it needs one matrix in all, and not one for each class.
+    """
+
+    def __init__(self, width: int) -> None:
+        self.counts = torch.zeros(0, dtype=torch.float64)  # by class
+        self.totals = torch.zeros(0, width, dtype=torch.float64)
+        self.products = torch.zeros(width, width, dtype=torch.float64)
+        self._solved: tuple[Tensor, Tensor] | None = None
+
+    @property
+    def nbytes(self) -> int:
+        return self.counts.nbytes + self.totals.nbytes + self.products.nbytes
+
+    def add(self, features: NDArray[Any], label: int, weight: int = 1) -> None:
+        if label == len(self.counts):
+            self.counts, self.totals = (with_rows(t, label + 1) for t in (self.counts, self.totals))
+        x = torch.from_numpy(features).double()
+        self.counts[label] += weight
+        self.totals[label] += weight * x
+        self.products.addr_(x, x, alpha=weight)
+        self._solved = None
+
+    def solve(self) -> tuple[Tensor, Tensor]:
+        """A linear head's weight and bias. A class with no samples left is never predicted."""
+        if self._solved is None:
+            weight, bias = torch.zeros_like(self.totals), torch.full_like(self.counts, MASKED)
+            if (present := self.counts > 0).any():
+                weight[present], bias[present] = self._fit(
+                    self.counts[present], self.totals[present]
+                )
+            self._solved = weight.float(), bias.float()
+        return self._solved
+
+    def _fit(self, counts: Tensor, totals: Tensor) -> tuple[Tensor, Tensor]:
+        samples, classes, means = counts.sum(), len(counts), totals / counts[:, None]
+        centre = means.mean(0)
+        offsets = means - centre
+        within, between = (
+            (self.products - totals.T @ means) / samples,
+            offsets.T @ offsets / classes,
+        )
+        variances, axes = torch.linalg.eigh(within + between)
+        variances = variances.clamp_min(0)
+        with_labels = axes.T @ offsets.T / classes  # covariances [axes, classes]
+
+        # The best penalty differs widely between data sets. Generalised cross-validation finds it.
+        inverses = 1 / (
+            variances + PENALTIES[:, None] * variances.mean() + TINY
+        )  # [penalties, axes]
+        explained = ((2 - variances * inverses) * inverses) @ with_labels.square().sum(1)
+        free = 1 - (inverses @ variances + 1) / samples
+        errors = (1 - 1 / classes - explained) / free.clamp_min(TINY).square()
+        weight = (axes @ (inverses[errors.argmin(), :, None] * with_labels)).T
+        bias = 1 / classes - weight @ centre
+
+        # The mean of a few samples is partly noise, which a new sample of the class does not share.
+        gains = 1 + FEW / counts
+        gains *= SHARPNESS / gains.min()
+        return weight * gains[:, None], bias * gains
+
+    def state(self) -> State:
+        return states.gather(self, SAVED)
+
+    def restore(self, state: State) -> None:
+        states.scatter(self, SAVED, state, "cpu")
