@@ -51,9 +51,10 @@ def test_pixels_of_no_known_range_are_refused(mode):
         decode(support.encode(Image.new(mode, (4, 4)), "TIFF"))
 
 
-def test_a_camera_s_second_frame_is_ignored():
+@pytest.mark.parametrize("format", ["MPO", "PNG", "GIF", "WEBP", "TIFF"])
+def test_a_second_frame_is_ignored(format):
     first, second = Image.new("RGB", (8, 8), "black"), Image.new("RGB", (8, 8), "white")
-    assert decode(support.encode(first, "MPO", save_all=True, append_images=[second])).max() < 5
+    assert decode(support.encode(first, format, save_all=True, append_images=[second])).max() < 5
 
 
 def test_every_pngsuite_file_decodes():
@@ -115,11 +116,17 @@ def test_other_colour_modes(mode, format):
 def test_damaged_metadata_does_not_spoil_sound_pixels():
     image, note = Image.new("RGB", (8, 8), "white"), PngInfo()
     note.add_text("Comment", "sound")
+    png, jpeg = support.encode(image), support.encode(image, "JPEG")
     for data in (
         support.encode(image, "JPEG", exif=b"Exif\0\0garbage"),
         support.encode(image, "PNG", exif=b"Exif\0\0garbage"),
         support.encode(image, "WEBP", exif=b"garbage"),
         support.encode(image, pnginfo=note).replace(b"sound", b"wrong"),
+        png[:-12] + b"\0\0\0\1pHYsx0000" + png[-12:],
+        *(
+            jpeg[:2] + bytes([0xFF, marker, 0, 2 + len(stub)]) + stub + jpeg[2:]
+            for marker, stub in ((0xE0, b"JFIF\0"), (0xE2, b"ICC_PROFILE\0"), (0xEE, b"Adobe"))
+        ),
     ):
         assert decode(data).min() > 250
 

@@ -60,6 +60,35 @@ def test_splits_in_any_letter_case(tmp_path, caplog):
         contents(put(tmp_path, "c/4.png"))
 
 
+@pytest.mark.parametrize(
+    ("names", "reason"),
+    [
+        (["set/a/1.png", "set/b/2.png"], "holds only the folder 'set'"),
+        (["train/1.png", "test/2.png"], "like splits"),
+        (["seg_train/a/1.png", "seg_test/a/2.png"], "like splits"),
+        (["1.png", "labels.csv"], "give --data .*labels.csv"),
+    ],
+)
+def test_folders_that_are_no_classes_are_refused(tmp_path, names, reason):
+    with pytest.raises(DataError, match=reason):
+        contents(put(tmp_path, *names))
+
+
+def test_adding_a_photo_hardly_changes_the_test_split(tmp_path):
+    def tested(*names):
+        return {s.id for s in played(put(tmp_path, *names)) if s.split is Split.TEST}
+
+    before = tested(*(f"{label}/{n}.png" for label in "ab" for n in range(95)))
+    assert (len(before), len(before - tested("a/0 again.png")) <= 1) == (20, True)
+
+
+def test_utf_8_is_never_taken_for_windows_1252(tmp_path):
+    (put(tmp_path, "a.jpg", "b.jpg") / "l.csv").write_bytes(
+        "path;label\r\na.jpg;œuf €\r\nb.jpg;x\r\n".encode()
+    )
+    assert contents(tmp_path / "l.csv")["train"]["a.jpg"] == "œuf €"
+
+
 def test_clutter_is_never_a_sample_or_a_class(tmp_path, caplog):
     clutter = ".git/x.png", "__MACOSX/a/._1.png", "a/.DS_Store", "a/Thumbs.db", "a/@eaDir/1.png"
     put(tmp_path, "a/1.png", "a/2.png.crdownload", "$RECYCLE.BIN/3.png", *clutter)
@@ -116,6 +145,7 @@ FORMS = {
     "bare names": table().replace("pics/", "").encode(),
     "decomposed": table().replace("é", "e\N{COMBINING ACUTE ACCENT}").encode(),
     "no-break space": table().replace(" ", "\N{NO-BREAK SPACE}").encode(),
+    "no suffixes": table().replace(".png", "").encode(),
     "twice over": 2 * table().encode(),
 }
 
@@ -140,7 +170,7 @@ def test_json_lines_keep_numbers_as_text(tmp_path):
         ("path,class,category\na/1.png,x,y", "label columns class and category"),
         ("path,label\na/1.png,cat,black", "line 2 has more fields"),
         ('path,label\na/1.png,"cat\nb/1.png,dog', "quote that is not closed"),
-        ("path,label\na/1.png,cat\na/1.png,dog", "lines 2 and 3 disagree"),
+        ("path,label\na/1.png,cat\nb/../a/1.png,dog", "lines 2 and 3 disagree"),
         ("path,label\n1.png,cat", "line 2: '1.png' could be"),
         ("path,label\nc/1.png,cat", "names no image that exists"),
         ("path,label,split\na/1.png,cat,holdout", "line 2: unknown split 'holdout'"),
@@ -183,6 +213,8 @@ def test_a_watched_photo_goes_out_once_and_only_when_whole(tmp_path, bus, caplog
     (folder / "1.png").write_bytes(first[:100])
     assert scan(watcher, 3) == []
     assert caplog.text.count("skipped 'red/1.png' until it changes") == 1
+    jpeg = support.encode(support.pixels("red", side=64), "JPEG")
+    (folder / "unfilled.jpg").write_bytes(jpeg[:-200] + bytes(200))
     (folder / "1.png").write_bytes(first)
     assert scan(watcher) == []  # It might still be growing.
     assert scan(watcher, 2) == [(b"red", first)]

@@ -1,6 +1,5 @@
 """Frozen and pretrained backbones. These are tiny, and made here; the real one is tested last."""
 
-import copy
 import json
 import shutil
 
@@ -177,19 +176,19 @@ def test_calibration_finds_the_temperature_and_measures_what_is_left():
 
 
 def test_the_served_confidence_is_the_calibrated_one():
-    guesswork = [
-        support.record("red", n, Split.TEST if n < 60 else Split.TRAIN, "ab"[n % 2])
-        for n in range(160)
+    """A quarter of the held-out labels are wrong, so no answer deserves more than 75%."""
+    pair = ["red", "blue"]
+    tests = [
+        support.record(pair[n % 2], n, Split.TEST, pair[(n + (n % 8 < 2)) % 2]) for n in range(80)
     ]
-    learner = support.learner([*guesswork, support.END], **FROZEN)
-    unseen = np.stack([support.pixels("red", n) for n in range(500, 600)])
-    uncalibrated = copy.copy(learner.method)
-    uncalibrated.temperature = calibration.UNCALIBRATED
-    now, before = (
-        m.model(("a", "b")).predict(unseen).max(1).mean() for m in (learner.method, uncalibrated)
+    train = [support.record(pair[n % 2], n) for n in range(100, 140)]
+    plain, calibrated = (
+        support.learner([*s, support.END], **FROZEN) for s in (train, tests + train)
     )
-    assert now < before
-    assert learner.scoreboard.history.calibration_error < 0.2
+    image = support.pixels("red", 999)[None]
+    assert plain.model().predict(image)[0, 0] > 0.99
+    assert calibrated.model().predict(image)[0, 0] == pytest.approx(0.75, abs=0.12)
+    assert calibrated.scoreboard.history.calibration_error < 0.12
 
 
 @pytest.mark.parametrize(

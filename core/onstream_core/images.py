@@ -1,7 +1,6 @@
 """The one decoder. Training and serving both see a picture upright, in RGB and uncropped."""
 
 import io
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -11,6 +10,7 @@ import pi_heif
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 
+from onstream_core import metadata
 from onstream_core.errors import SampleError, TooLargeError
 from onstream_core.settings import Limits
 
@@ -19,8 +19,6 @@ Pixels = NDArray[np.uint8]  # [height, width, 3], with a leading axis for a batc
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "HEIF")
 RECORD_BYTES = 900_000  # leaves room for headers within the 1 MiB that brokers allow by default
 SHRUNK_SIDE = 1024
-PNG = b"\x89PNG\r\n\x1a\n"
-MOST_CHUNKS = 1000  # looked at, before the pixels
 
 UPRIGHT = {  # by EXIF orientation
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -67,7 +65,7 @@ def _opened(source: bytes | Image.Image, limits: Limits, side: int) -> Iterator[
         _register_heif()
         is_file = isinstance(source, bytes)
         image = (
-            Image.open(io.BytesIO(_without_bad_chunks(source)), formats=FORMATS)
+            Image.open(io.BytesIO(metadata.stripped(source)), formats=FORMATS)
             if isinstance(source, bytes)
             else source
         )
@@ -92,23 +90,6 @@ def _opened(source: bytes | Image.Image, limits: Limits, side: int) -> Iterator[
 
 
 _register_heif = cache(pi_heif.register_heif_opener)
-
-
-def _without_bad_chunks(data: bytes) -> bytes:
-    """Pillow refuses a PNG for a damaged comment or colour profile, though the pixels are sound."""
-    if not data.startswith(PNG):
-        return data
-    kept, start = [PNG], len(PNG)
-    while start < len(data) and len(kept) < MOST_CHUNKS:
-        end = start + 12 + int.from_bytes(data[start : start + 4])
-        kind = data[start + 4 : start + 8]
-        if kind == b"IDAT":
-            break
-        sound = zlib.crc32(data[start + 4 : end - 4]) == int.from_bytes(data[end - 4 : end])
-        needed = not kind[:1].islower() or (sound and kind in (b"tRNS", b"eXIf"))
-        kept.append(data[start:end] if needed else b"")
-        start = end
-    return b"".join([*kept, data[start:]])
 
 
 def _upright_rgb(image: Image.Image) -> Image.Image:

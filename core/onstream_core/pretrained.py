@@ -43,9 +43,9 @@ class Pretrained(nn.Module):
     @classmethod
     def load(cls, name: str) -> Self:
         folder, blueprint = locate(name), describe(name)
+        body = _untrained(blueprint)  # This also finds out whether the library knows the model.
         try:
             if blueprint["library"] == "timm":
-                body = _untrained(blueprint)
                 weights = safetensors.torch.load_file(folder / WEIGHTS)
                 missing = body.load_state_dict(weights, strict=False).missing_keys
             else:
@@ -58,7 +58,9 @@ class Pretrained(nn.Module):
                 )
                 missing = report["missing_keys"]
         except (OSError, RuntimeError, safetensors.SafetensorError) as error:
-            raise SettingError(f"cannot load {folder / WEIGHTS}: fetch it again") from error
+            raise SettingError(
+                f"{folder / WEIGHTS} is missing or damaged: fetch it again"
+            ) from error
         if missing:
             raise SettingError(f"{name} has no weights for {min(missing)}: use another backbone")
         return cls(blueprint, body)
@@ -86,13 +88,15 @@ def describe(name: str) -> Blueprint:
         side, mean, std = usual["input_size"][-1], usual["mean"], usual["std"]
         return Blueprint(library="timm", config=arguments, size=side, mean=mean, std=std)
     usual = _read(folder / PROCESSOR)
-    size = usual.get("crop_size") or usual.get("size") or 224
+    cropped = usual.get("do_center_crop", True) and usual.get("crop_size")
+    size = cropped or usual.get("size") or 224
+    normalised = usual if usual.get("do_normalize", True) else {}
     return Blueprint(
         library="transformers",
         config={key: value for key, value in config.items() if "label" not in key},
-        size=min(size.values()) if isinstance(size, dict) else size,
-        mean=usual.get("image_mean", [0.0]),
-        std=usual.get("image_std", [1.0]),
+        size=min(filter(None, size.values())) if isinstance(size, dict) else size,
+        mean=normalised.get("image_mean") or [0.0],
+        std=normalised.get("image_std") or [1.0],
     )
 
 

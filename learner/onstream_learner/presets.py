@@ -62,7 +62,6 @@ PRESETS = {
             "eval_every": 50,
             "knowledge_every": 200,
             "id_window": 50_000,
-            "learning_rate": 2e-5,  # for a method that fine-tunes it
         }
     ),
     "sdp-cifar10": _sdp(),

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,6 +14,8 @@ from onstream_learner.methods import find_method
 from onstream_learner.presets import PRESETS
 from onstream_learner.settings import LearnerSettings
 
+FINE_TUNING_RATE = 2e-5  # The presets' rates would wipe out pretrained weights.
+
 
 def resolve(given: Mapping[str, Any]) -> LearnerSettings:
     device = find_device(LearnerSettings.pick(given).device)
@@ -21,7 +24,10 @@ def resolve(given: Mapping[str, Any]) -> LearnerSettings:
     draft = LearnerSettings.pick(preset.common | values)
     method = find_method(draft.method)
     if draft.backbone not in BACKBONES:
-        values = {"image_size": pretrained.describe(draft.backbone)["size"]} | values
+        size = pretrained.describe(draft.backbone)["size"]
+        values = {"image_size": size, "learning_rate": FINE_TUNING_RATE} | values
+        if (folder := Path(draft.backbone).expanduser()).is_dir():
+            values["backbone"] = str(folder.resolve())  # to be found again from anywhere
     values = preset.values(draft.method) | values | method.requires
     settings = method.Settings.pick(method.defaults(method.Settings.pick(values)) | values)
     if settings.short_memory > settings.memory:

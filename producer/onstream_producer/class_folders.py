@@ -1,6 +1,7 @@
 """A folder for each class, with or without `train`, `val` and `test` above them."""
 
 import logging
+import re
 from contextlib import suppress
 from pathlib import Path
 
@@ -53,12 +54,28 @@ def read(root: Path, files: list[Path], *, timed: bool) -> list[Photo]:
         )
         fix = f"give --data {root / table}" if table else "put images in a folder for each class"
         raise DataError(f"{root} holds no class folders of images, and no .parquet files: {fix}")
+    _refuse_if_not_classes(root, photos)
     if left_out:
         names = ", ".join(map(repr, left_out[:NAMED])) + (", …" if left_out[NAMED:] else "")
         log.warning(
             "files that are no image in a class folder are left out (%d): %s", len(left_out), names
         )
     return [_timed(photo) for photo in photos] if timed else photos
+
+
+def _refuse_if_not_classes(root: Path, photos: list[Photo]) -> None:
+    """Catches the layouts that would pass for class folders, and be learned as nonsense."""
+    tops = sorted({photo.name.partition("/")[0] for photo in photos})
+    if photos[0].split:
+        return
+    if len(tops) == 1 and all(photo.name.count("/") > 1 for photo in photos):
+        raise DataError(f"{root} holds only the folder {tops[0]!r}: give --data {root / tops[0]}")
+    words = [{*map(SPLIT_WORDS.get, re.findall("[a-z]+", top.lower()))} - {None} for top in tops]
+    if all(words) and len(set.union(*words)) > 1:
+        raise DataError(
+            f"{root} has {tops[0]!r} and {tops[1]!r}, like splits: name them train, val or test "
+            "and put class folders inside, or give --data a label file"
+        )
 
 
 def _timed(photo: Photo) -> Photo:

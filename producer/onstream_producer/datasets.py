@@ -35,6 +35,7 @@ class Dataset:
     test: Indices
     buckets: Indices  # by item: the rank of its time bucket, or 0 where they were not asked for
     times: NDArray[np.float64]  # by item, or 0
+    lots: Indices | None = None  # by item: where the data may grow, the lowest are held out
 
     @classmethod
     def of(
@@ -71,25 +72,27 @@ class Dataset:
         """At most `limit` items in each split, drawn evenly from the classes."""
 
         def draw(split: Indices) -> Indices:
-            items, ranks = self._ranked(split, rng)
-            return np.sort(items[np.argsort(ranks, kind="stable")[:limit]])
+            items = rng.permutation(split)
+            return np.sort(items[np.argsort(self._places(items), kind="stable")[:limit]])
 
         return replace(self, train=draw(self.train), test=draw(self.test))
 
     def _tenth_as_test(self) -> Self:
-        items, ranks = self._ranked(self.train, np.random.default_rng(0))
+        if self.lots is None:
+            items = np.random.default_rng(0).permutation(self.train)
+        else:
+            items = self.train[np.argsort(self.lots[self.train])]
         class_size = np.bincount(self.labels[items])[self.labels[items]]
-        is_test = ranks < np.minimum(np.ceil(class_size * TEST_SHARE), class_size - 1)
+        is_test = self._places(items) < np.minimum(np.ceil(class_size * TEST_SHARE), class_size - 1)
         return replace(self, train=np.sort(items[~is_test]), test=np.sort(items[is_test]))
 
-    def _ranked(self, items: Indices, rng: np.random.Generator) -> tuple[Indices, Indices]:
-        """`items` shuffled, and for each, how many of its class come before it."""
-        items = rng.permutation(items)
+    def _places(self, items: Indices) -> Indices:
+        """For each, how many of its class come before it."""
         by_class = np.argsort(self.labels[items], kind="stable")
         labels = self.labels[items][by_class]
         ranks = np.empty_like(items)
         ranks[by_class] = np.arange(len(items)) - np.searchsorted(labels, labels)
-        return items, ranks
+        return ranks
 
 
 def _ranks(buckets: Sequence[Any]) -> Indices:

@@ -6,8 +6,11 @@ import os
 import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from onstream_core.records import Split, content_id
 from onstream_producer.datasets import Dataset
@@ -76,7 +79,12 @@ def as_dataset(photos: Sequence[Photo]) -> Dataset:
         with suppress(OSError, ValueError):
             size = photo.path.stat().st_size
         sha.update(ascii((photo.name, photo.label, photo.split, size)).encode())
-    return Dataset.of(
+    learned = {photo.label for photo in photos if photo.split in (None, Split.TRAIN)}
+    if untaught := learned and {photo.label for photo in photos} - learned:
+        log.warning(
+            "%r has no training images, so it cannot be learned: is it misspelt?", min(untaught)
+        )
+    data = Dataset.of(
         sha.hexdigest()[:12],
         labels=[photo.label for photo in photos],
         splits=[photo.split or Split.TRAIN for photo in photos],
@@ -85,3 +93,6 @@ def as_dataset(photos: Sequence[Photo]) -> Dataset:
         image=lambda item: photos[item].read(),
         id=lambda item, image: photos[item].id(image),
     )
+    # By name, so that adding photos moves few others between training and test.
+    lots = [int(content_id(ascii(photo.name).encode())[:15], 16) for photo in photos]
+    return replace(data, lots=np.array(lots))

@@ -2,6 +2,8 @@
 
 import logging
 import math
+import os
+import re
 from collections import defaultdict
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -17,8 +19,8 @@ from onstream_producer.settings import StreamSettings
 
 # The first is taken if it is there. Otherwise just one of the rest must be.
 USUAL = {
-    "path": "path filepath imagepath imgpath relativepath filename file imagefile imagename image "
-    "img photo picture",
+    "path": "path filepath imagepath imgpath relativepath filename file imagefile imagename "
+    "image imageid img photo picture",
     "label": "label labels class classname classlabel labelname category target tag",
     "split": "split set subset partition",
     "time": "time timestamp datetime date createdat capturedat takenat",
@@ -46,7 +48,7 @@ def read(file: Path, settings: StreamSettings) -> list[Photo]:
             columns = ", ".join(table.columns)
             raise DataError(f"{file} has no {role} column: set {role}_column to one of {columns}")
 
-    finder, unlabelled = Finder(file.parent), []
+    finder, unlabelled = Finder(Path(os.path.normpath(file.absolute().parent))), []
     photos: dict[Path, tuple[int, Photo]] = {}
     for line, row in table.rows.items():
         cells = {role: row[place] for role, place in places.items() if place is not None}
@@ -65,7 +67,11 @@ def read(file: Path, settings: StreamSettings) -> list[Photo]:
     if unlabelled:
         message = "%s: rows without a path or a label are left out (%d), the first at line %d"
         log.warning(message, file, len(unlabelled), unlabelled[0])
-    found = [photo for _, photo in photos.values() if not is_clutter(photo.path.name)]
+    found = [
+        photo
+        for _, photo in photos.values()
+        if not any(map(is_clutter, photo.name.split("/")[-2:]))
+    ]
     if not found:
         raise DataError(f"{file} has no row with both a path and a label: fill them in")
     if not any(_exists(photo.path) for photo in found):
@@ -90,6 +96,12 @@ def _find(file: Path, columns: list[str], role: str, wanted: list[str]) -> int |
 def _photo(cells: dict[str, str], finder: "Finder") -> Photo:
     if len((cells["path"] + cells["label"]).splitlines()) > 1:
         raise DataError("the path or the label runs over several lines: check its quotes")
+    if cells["label"].startswith('["') or re.search(
+        "[\ud800-\udfff]", cells["label"] + cells["path"]
+    ):
+        raise DataError(
+            f"the label {cells['label']!r} is not one piece of text: give each image one"
+        )
     word = cells.get("split", "").lower()
     if word and word not in SPLIT_WORDS:
         raise DataError(f"unknown split {cells['split']!r}: use train, val or test")
@@ -130,7 +142,7 @@ class Finder:
     def find(self, text: str) -> Path:
         """A path that leads nowhere is returned as it is, to be skipped and counted later."""
         written = PurePosixPath(text.replace("\\", "/"))
-        if _exists(direct := self.root / written):
+        if _exists(direct := Path(os.path.normpath(self.root / written))):
             return direct
         parts = self._folded(written.parts)
         # An absolute path may begin elsewhere, and a relative one may start in a subfolder.
@@ -150,7 +162,8 @@ class Finder:
         index: dict[str, dict[tuple[str, ...], list[Path]]] = defaultdict(lambda: defaultdict(list))
         for path in walk(self.root):
             parts = self._folded(path.relative_to(self.root).parts)
-            index[parts[-1]][parts].append(path)
+            for name in {parts[-1], PurePosixPath(parts[-1]).stem}:  # Some leave out the suffix.
+                index[name][(*parts[:-1], name)].append(path)
         return index
 
     @staticmethod

@@ -32,7 +32,12 @@ def open_data(settings: StreamSettings) -> Dataset:
             f"or one of demo, {', '.join(DOWNLOADS)}"
         )
     files = [*walk(path)] if path.is_dir() else [path]
-    if any(file.suffix.lower() == ".parquet" for file in files):
+    images = [
+        f
+        for f in files
+        if f.parent != path and f.suffix.lower() in class_folders.IMAGE_SUFFIXES - {""}
+    ]
+    if sum(file.suffix.lower() == ".parquet" for file in files) > len(images):
         buckets = settings.bucket_column if settings.stream == "buckets" else None
         return parquet.read(path, labels, buckets)
     if path.is_dir():

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import logging
 import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -19,6 +20,8 @@ DELIMITERS = ",;\t|"
 HEADER_WITHIN = 50  # rows
 END = "\0"  # a last row of our own, which an open quote would swallow
 
+log = logging.getLogger(__name__)
+
 
 class Table(NamedTuple):
     columns: list[str]  # as `column_name` gives them
@@ -32,9 +35,8 @@ def column_name(text: str) -> str:
 
 def read(file: Path, is_header: Callable[[list[str]], bool]) -> Table:
     """A header is the first row that `is_header` accepts, with the delimiter that makes it one."""
-    text = str(
-        charset_normalizer.from_bytes(file.read_bytes(), cp_isolation=ENCODINGS).best() or ""
-    )
+    readings = charset_normalizer.from_bytes(file.read_bytes(), cp_isolation=ENCODINGS)
+    text = str(max(readings, key=lambda one: "utf_8" in one.could_be_from_charset, default=""))
     if not text.strip():
         raise DataError(f"{file} is empty, or is not text: save it as CSV, in UTF-8")
     if file.suffix.lower() in JSON_LINES:
@@ -66,6 +68,8 @@ def _below(file: Path, columns: list[str], rows: Iterable[tuple[int, list[str]]]
             raise DataError(
                 f"{file}, line {line} has more fields than the header: put quotes around {row[-2:]}"
             )
+        if any("\n" in cell for cell in row):
+            log.warning("%s: a quoted field runs over several lines, to line %d", file, line)
         row = (row + [""] * len(columns))[: len(columns)]
         if any(row) and [*map(column_name, row)] != columns:
             kept[line] = row
@@ -93,6 +97,6 @@ def _json_lines(file: Path, text: str) -> Table:
 
 
 def _text(value: object) -> str:
-    if isinstance(value, list) and len(value) == 1:
-        return _text(value[0])
+    if isinstance(value, list) and len(value) < 2:
+        return "".join(map(_text, value))
     return value.strip() if isinstance(value, str) else "" if value is None else json.dumps(value)

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -19,6 +20,7 @@ from onstream_producer.files import Photo, walk
 from onstream_producer.settings import StreamSettings
 
 SETTLE = 1.0  # seconds for which a file must stay the same
+PATIENCE = 60.0  # for one that ends in zeros, or could not be opened
 POLL = 0.1
 
 log = logging.getLogger(__name__)
@@ -41,8 +43,9 @@ class Watcher:
         self._ledger.parent.mkdir(parents=True, exist_ok=True)
         resume = self._ledger.exists() and not settings.resend
         self._sent = set(self._ledger.read_text().split()) if resume else set()
-        self._seen: set[str] = set()  # at the scan before
-        self._unreadable: set[str] = set()
+        self._seen: dict[str, float] = {}  # at the scan before, with when each first was
+        self._unreadable: dict[str, float] = {}  # with when each is to be tried again
+        self._left_out: set[str] = set()
         self.published = 0
 
     def run(
@@ -62,21 +65,31 @@ class Watcher:
 
     def scan(self, stop: threading.Event) -> None:
         """Publish what has not changed since the scan before."""
-        photos, _ = sort_out(self._root, [*walk(self._root)])
+        photos, left_out = sort_out(self._root, [*walk(self._root)])
+        for name in sorted({*left_out} - self._left_out):
+            log.warning("%r is no image in a class folder, and is left out", name)
+        self._left_out, now = {*left_out}, time.monotonic()
         versions = {version: photo for photo in photos if (version := _version(photo))}
-        settled, self._seen = versions.keys() & self._seen, {*versions}
-        self._unreadable &= self._seen
-        for version in sorted(settled - self._sent - self._unreadable):  # which mixes the classes
+        settled = versions.keys() & self._seen
+        self._seen = {version: self._seen.get(version, now) for version in versions}
+        self._unreadable = {
+            v: at for v, at in self._unreadable.items() if v in versions and at > now
+        }
+        for version in sorted(
+            settled - self._sent - {*self._unreadable}
+        ):  # which mixes the classes
             if stop.is_set():
                 return
             self._publish(versions[version], version)
         if len(self._sent) > 2 * len(versions) > 0:  # Forget the files that have gone.
-            self._sent &= self._seen
+            self._sent &= versions.keys()
             self._ledger.write_text("".join(f"{version}\n" for version in self._sent))
 
     def _publish(self, photo: Photo, version: str) -> None:
         image = photo.read()
-        if _version(photo) != version:
+        # Some programs make a file its full size first, and then fill it.
+        unfilled = image.endswith(bytes(64)) and time.monotonic() - self._seen[version] < PATIENCE
+        if unfilled or _version(photo) != version:
             return
         try:
             images.decode(image, 1, self._limits)  # A copy that has stalled is cut short.
@@ -87,7 +100,7 @@ class Watcher:
                 photo.split,
             )
         except SampleError as error:
-            self._unreadable.add(version)
+            self._unreadable[version] = math.inf if image else time.monotonic() + PATIENCE
             log.warning("skipped %r until it changes: %s", photo.name, error)
             return
         self._bus.publish(Topic.SAMPLES, [sample.record()])
