@@ -10,6 +10,7 @@ from torch.utils.flop_counter import FlopCounterMode
 import onstream
 from onstream_core import archive
 from onstream_core.errors import StateError
+from onstream_core.hashing import digest
 from onstream_core.images import Pixels
 from onstream_core.records import Marker, Split
 from onstream_learner.learner import Learner
@@ -142,11 +143,11 @@ def _weights(learner: Learner) -> str:
     """Those that learning should change."""
     method = learner.method
     network = method.student.network if isinstance(method, Method) else learner.model().network
-    return archive.digest(dict(network.named_parameters()))
+    return digest(dict(network.named_parameters()))
 
 
 def _outcome(learner: Learner) -> tuple[str, int]:
-    return archive.digest(learner.model().network.state_dict()), learner.method.flops
+    return digest(learner.model().network.state_dict()), learner.method.flops
 
 
 def _require(condition: bool, otherwise: str) -> None:

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
-from onstream_core import archive
+from onstream_core.hashing import digest
 from onstream_core.messages import Topic
 from onstream_core.records import Marker, Sample, Split
 from onstream_core.settings import Limits
@@ -104,7 +104,7 @@ def learner(records=(), **values):
 
 
 def weights(learner):
-    return archive.digest(learner.model().network.state_dict())
+    return digest(learner.model().network.state_dict())
 
 
 def write_parquet(path, images, labels, names=None, column="label"):

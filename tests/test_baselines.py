@@ -9,7 +9,7 @@ import torch
 from torch.nn.functional import cross_entropy, normalize
 
 import support
-from onstream_core import archive
+from onstream_core.hashing import digest
 from onstream_core.records import Marker
 from onstream_learner.methods.adaptive_rate import AdaptiveRate
 from onstream_learner.methods.scr import contrast
@@ -68,9 +68,9 @@ def test_mir_replays_the_samples_that_a_trial_step_harms_most():
     method = support.learner(
         unlearnable, method="mir", candidates=36, learning_rate=0.01, **PLAIN
     ).method
-    before = archive.digest(method.student.network.state_dict())
+    before = digest(method.student.network.state_dict())
     batch = method.draw()
-    assert archive.digest(method.student.network.state_dict()) == before
+    assert digest(method.student.network.state_dict()) == before
 
     now, trial = (copy.deepcopy(method.student.network) for _ in range(2))
     new = method.preprocessing(batch.pixels[:4])

@@ -7,7 +7,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import onstream
 import support
-from onstream_core import archive
+from onstream_core.hashing import digest
 from onstream_core.messages import Announcement, Report
 from onstream_core.networks import Classifier
 from onstream_core.snapshots import SnapshotStore
@@ -100,7 +100,7 @@ def test_an_update_whose_loss_is_nan_is_dropped_and_counted(method, optimizer, d
     def trainable():
         state = student.state()
         floats = {k: v for k, v in state["network"].items() if v.is_floating_point()}
-        return archive.digest(floats | state["optimizer"].get("head.weight", {}))
+        return digest(floats | state["optimizer"].get("head.weight", {}))
 
     before = trainable()
     method.step(batch._replace(pixels=batch.pixels * torch.nan))

@@ -4,11 +4,10 @@ It is a safetensors file. Each tensor is named by its path in the tree, and the 
 rest of the tree as JSON, what kind of file it is, a format version and a checksum. No pickle.
 """
 
-import hashlib
 import json
 import os
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -17,6 +16,7 @@ import safetensors.torch
 from torch import Tensor
 
 from onstream_core.errors import StateError
+from onstream_core.hashing import digest
 
 FORMAT = 1
 
@@ -70,15 +70,6 @@ def file_name(number: int) -> str:
 
 def numbers(paths: Iterable[PurePath]) -> list[int]:
     return sorted(int(p.stem) for p in paths if p.suffix == ".safetensors" and p.stem.isdecimal())
-
-
-def digest(tensors: Mapping[str, Tensor], text: str = "") -> str:
-    """The SHA-256 of some text and of named tensors, whatever their order, layout or device."""
-    sha = hashlib.sha256(text.encode())
-    for name, tensor in sorted(tensors.items()):
-        sha.update(f"{name}{tensor.dtype}{tuple(tensor.shape)}".encode())
-        sha.update(tensor.numpy(force=True).tobytes())
-    return sha.hexdigest()
 
 
 def write_whole(path: Path, data: bytes) -> None:

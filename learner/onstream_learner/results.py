@@ -12,6 +12,7 @@ import msgspec
 import torch
 
 from onstream_core import archive
+from onstream_core.hashing import digest
 from onstream_core.messages import ClassReport, Report
 from onstream_learner.folder import RESULT
 from onstream_learner.loop import Loop
@@ -79,7 +80,7 @@ def write_result(loop: Loop, stream_settings: Mapping[str, Any]) -> dict[str, An
         "model_bytes": method.model_bytes,
         "seconds": round(loop.position.seconds, 3),
         "eval_seconds": round(learner.scoreboard.seconds, 3),
-        "weights_sha256": archive.digest(learner.model().network.state_dict()),
+        "weights_sha256": digest(learner.model().network.state_dict()),
         "stream_sha256": learner.stream_sha256,
         "log": loop.position.log,
         "method_sha256": learner.method_sha256,

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.utils import skip_init
 
-from onstream_core import archive
 from onstream_core.errors import SampleError, StateError
+from onstream_core.hashing import digest
 from onstream_core.images import Pixels
 from onstream_core.model import Model, Preprocessing, infer
 from onstream_core.networks import Classifier
@@ -50,7 +50,7 @@ class Frozen(Strategy):
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(settings.seed)
             network = Classifier.initial(settings.backbone, 1)
-        self.sha256 = archive.digest(network.backbone.state_dict())
+        self.sha256 = digest(network.backbone.state_dict())
         self.backbone = network.backbone.requires_grad_(False).to(self.device)
         self.preprocessing = Preprocessing(settings.image_size)
         self.sums = Ridge(network.head.in_features)
