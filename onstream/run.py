@@ -57,7 +57,7 @@ def run(
 ) -> dict[str, Any] | None:
     """The result, or None if stopped before the end."""
     with folder.claim(out):
-        loop = Loop(StreamLog(stream), out, values)
+        loop = Loop(StreamLog(stream), out, values, alone=True)
         if not loop.run(Display(show), stop, until_end=True):
             return None
         if not loop.learner.samples_seen:

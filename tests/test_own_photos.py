@@ -82,6 +82,30 @@ def test_adding_a_photo_hardly_changes_the_test_split(tmp_path):
     assert (len(before), len(before - tested("a/0 again.png")) <= 1) == (20, True)
 
 
+def test_copies_of_a_photo_fall_on_the_same_side(tmp_path):
+    for file in [*put(tmp_path, *(f"a/{n}.png" for n in range(50))).glob("a/*")]:
+        file.with_stem(f"copy of {file.stem}").write_bytes(file.read_bytes())
+    train, test = (
+        {s.image for s in played(tmp_path) if s.split is side} for side in (Split.TRAIN, Split.TEST)
+    )
+    assert (len(test), test & train) == (5, set())
+
+
+def test_a_path_from_elsewhere_is_not_matched_by_a_common_name_alone(tmp_path):
+    (put(tmp_path, "1.png", "cat/1.png") / "l.csv").write_text("path,label\nC:\\bird\\1.png,bird")
+    with pytest.raises(DataError, match="could be"):
+        contents(tmp_path / "l.csv")
+
+
+def test_a_split_column_of_another_name_is_pointed_out(tmp_path, caplog):
+    (put(tmp_path, "1.png", "2.png") / "l.csv").write_text(
+        "path,label,use\n1.png,a,train\n2.png,a,Test"
+    )
+    assert [*contents(tmp_path / "l.csv")] == ["train"]
+    assert "the column use is not used; see split_column" in caplog.text
+    assert [*contents(tmp_path / "l.csv", split_column="Use")] == ["train", "test"]
+
+
 def test_utf_8_is_never_taken_for_windows_1252(tmp_path):
     (put(tmp_path, "a.jpg", "b.jpg") / "l.csv").write_bytes(
         "path;label\r\na.jpg;œuf €\r\nb.jpg;x\r\n".encode()

@@ -53,12 +53,15 @@ def _flushing_denormals() -> Iterator[None]:
 class Loop:
     """Resumes from `folder`, which the caller has claimed."""
 
-    def __init__(self, log: Log, folder: Path, values: Mapping[str, Any]) -> None:
+    def __init__(
+        self, log: Log, folder: Path, values: Mapping[str, Any], *, alone: bool = False
+    ) -> None:
+        """`alone` says that no producer or API needs a core."""
         self.folder = folder
         self.settings = LoopSettings.pick(values)
         learning = resolve(values)
-        # One core is left for the producer and the API, unless a large backbone can use it well.
-        spare = learning.method != "frozen"
+        # Other methods keep the services' thread count, and so learn the same bits as they do.
+        spare = not (alone and learning.method == "frozen")
         torch.set_num_threads(self.settings.threads or min(max(CORES - spare, 1), MOST_THREADS))
         self.learner = Learner(learning, Limits.pick(values))
         self.position = Position(log.identity)

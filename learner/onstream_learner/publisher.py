@@ -83,9 +83,10 @@ class Publisher:
         if behind or learned == self._published:
             return False
         try:
-            model = learner.model()
-            self._store.save_backbone(model)
-            started = time.monotonic() if model.frozen else started  # That cost does not recur.
+            model, made = learner.model(), time.monotonic()
+            if model.frozen:
+                self._store.save_backbone(model)
+                started += time.monotonic() - made  # That cost does not recur.
             self._announce(loop, model)
         except StateError as error:
             self._withheld.note(error)

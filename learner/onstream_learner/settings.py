@@ -152,7 +152,7 @@ class LoopSettings(Settings):
     keep_snapshots: int = setting(5, "Snapshots kept.", low=2)
     threads: int | None = setting(
         None,
-        "The learner's CPU threads. Default: all cores but one (all for frozen), 8 at most.",
+        "The learner's CPU threads. Default: all cores but one (all, in a frozen `run`), up to 8.",
         low=1,
     )
 

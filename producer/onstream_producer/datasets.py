@@ -35,7 +35,9 @@ class Dataset:
     test: Indices
     buckets: Indices  # by item: the rank of its time bucket, or 0 where they were not asked for
     times: NDArray[np.float64]  # by item, or 0
-    lots: Indices | None = None  # by item: where the data may grow, the lowest are held out
+    lot: Callable[[int], str] | None = (
+        None  # an item's; if the data may grow, the lowest are held out
+    )
 
     @classmethod
     def of(
@@ -78,10 +80,10 @@ class Dataset:
         return replace(self, train=draw(self.train), test=draw(self.test))
 
     def _tenth_as_test(self) -> Self:
-        if self.lots is None:
+        if self.lot is None:
             items = np.random.default_rng(0).permutation(self.train)
         else:
-            items = self.train[np.argsort(self.lots[self.train])]
+            items = self.train[np.argsort([*map(self.lot, self.train.tolist())], kind="stable")]
         class_size = np.bincount(self.labels[items])[self.labels[items]]
         is_test = self._places(items) < np.minimum(np.ceil(class_size * TEST_SHARE), class_size - 1)
         return replace(self, train=np.sort(items[~is_test]), test=np.sort(items[is_test]))

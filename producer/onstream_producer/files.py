@@ -10,8 +10,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from onstream_core.records import Split, content_id
 from onstream_producer.datasets import Dataset
 
@@ -19,6 +17,7 @@ SYSTEM_NAMES = {
     *("__macosx", "__pycache__", "@eadir", "#recycle", "$recycle.bin", "lost+found"),
     *("system volume information", "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r"),
 }
+LOT_BYTES = 200_000
 UNFINISHED = (".part", ".partial", ".filepart", ".crdownload", ".download", ".tmp", "~")
 
 log = logging.getLogger(__name__)
@@ -39,6 +38,12 @@ class Photo(NamedTuple):
         except (OSError, ValueError) as error:
             log.warning("cannot read %r: %s", str(self.path), getattr(error, "strerror", error))
             return b""
+
+    def lot(self) -> str:
+        """By content, so that copies of a photo stay together, whatever other photos there are."""
+        with suppress(OSError, ValueError), self.path.open("rb") as file:
+            return content_id(file.read(LOT_BYTES))
+        return "~"  # after any hash
 
     def id(self, image: bytes) -> str:
         """It does not depend on the other files, so adding some teaches only those."""
@@ -93,6 +98,4 @@ def as_dataset(photos: Sequence[Photo]) -> Dataset:
         image=lambda item: photos[item].read(),
         id=lambda item, image: photos[item].id(image),
     )
-    # By name, so that adding photos moves few others between training and test.
-    lots = [int(content_id(ascii(photo.name).encode())[:15], 16) for photo in photos]
-    return replace(data, lots=np.array(lots))
+    return replace(data, lot=lambda item: photos[item].lot())

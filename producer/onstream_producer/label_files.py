@@ -22,7 +22,7 @@ USUAL = {
     "path": "path filepath imagepath imgpath relativepath filename file imagefile imagename "
     "image imageid img photo picture",
     "label": "label labels class classname classlabel labelname category target tag",
-    "split": "split set subset partition",
+    "split": "split set subset partition datasplit",
     "time": "time timestamp datetime date createdat capturedat takenat",
 }
 
@@ -30,23 +30,32 @@ log = logging.getLogger(__name__)
 
 
 def read(file: Path, settings: StreamSettings) -> list[Photo]:
-    given = {"path": settings.path_column, "label": settings.label_column}
+    given = {
+        "path": settings.path_column,
+        "label": settings.label_column,
+        "split": settings.split_column,
+    }
     if settings.stream == "files":
         given["time"] = settings.time_column
     if settings.stream == "buckets":
         given["bucket"] = settings.bucket_column
     names = {
         role: [tables.column_name(name)] if name else USUAL[role].split()
-        for role, name in (given | {"split": None}).items()
+        for role, name in given.items()
     }
     table = tables.read(
         file, lambda row: all({*row} & {*names[role]} for role in ("path", "label"))
     )
     places = {role: _find(file, table.columns, role, wanted) for role, wanted in names.items()}
     for role in given:
-        if places[role] is None and (role != "time" or given[role]):
+        if places[role] is None and (role not in ("split", "time") or given[role]):
             columns = ", ".join(table.columns)
             raise DataError(f"{file} has no {role} column: set {role}_column to one of {columns}")
+
+    for place, name in enumerate(table.columns if places["split"] is None else []):
+        words = {row[place].lower() for row in table.rows.values()}
+        if place not in places.values() and (name == "isvalid" or words <= SPLIT_WORDS.keys()):
+            log.warning("%s: the column %s is not used; see split_column", file, name)
 
     finder, unlabelled = Finder(Path(os.path.normpath(file.absolute().parent))), []
     photos: dict[Path, tuple[int, Photo]] = {}
@@ -86,7 +95,7 @@ def _find(file: Path, columns: list[str], role: str, wanted: list[str]) -> int |
     places = [n for n, name in enumerate(columns) if name == wanted[0]]
     places = places or [n for n, name in enumerate(columns) if name in wanted]
     if len(places) > 1:
-        fix = "rename one" if role == "split" else f"rename one, or set {role}_column"
+        fix = f"rename one, or set {role}_column"
         raise DataError(
             f"{file} has {role} columns {' and '.join(columns[n] for n in places)}: {fix}"
         )
@@ -150,6 +159,8 @@ class Finder:
         named = self._by_name.get(parts[-1] if parts else "", {})
         if is_absolute:
             matches = sorted((p for p in named if parts[-len(p) :] == p), key=len)[-1:]
+            if matches and len(matches[0]) == 1:  # The name alone says little, unless it is unique.
+                matches = [*named]
         else:
             matches = [parts] if parts in named else [p for p in named if p[-len(parts) :] == parts]
         paths = [path for match in matches for path in named[match]]

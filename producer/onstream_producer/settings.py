@@ -42,5 +42,6 @@ class StreamSettings(Settings):
     resend: bool = setting(False, "Publish from the start, even if it was sent before.", flag=True)
     label_column: str | None = setting(None, "The column of labels, where there are several.")
     path_column: str | None = setting(None, "The same, for a label file's paths.")
+    split_column: str | None = setting(None, "The same, for its splits.")
     time_column: str | None = setting(None, "The same, for its times.")
     bucket_column: str = setting("bucket", "The column of time buckets, for that stream.")
