@@ -98,7 +98,8 @@ class Stack:
         return self.running.pop(name).finish()
 
     def healthy(self, name):
-        assert self.running[name].poll() is None, self.running[name].output
+        for started in self.running.values():
+            assert started.poll() is None, started.output
         _, *command = (self._local(name, arg) for arg in self.services[name]["healthcheck"]["test"])
         environment = {"PATH": f"{self.programs}:{os.environ['PATH']}"}
         return not subprocess.run(command, env=environment, capture_output=True).returncode

@@ -133,8 +133,7 @@ def test_stopping_and_starting_again_resumes(stack):
     wait_for(lambda: not stack.healthy("learner"))
     before = status()
     assert stack.stop("api") == 0
-    stack.running["kafka"].terminate()
-    stack.running["kafka"].wait()
+    stack.stop("kafka")
     for name in "api", "learner", "producer", "kafka":
         stack.start(name)
     wait_for(lambda: stack.healthy("api") and stack.healthy("learner"))
