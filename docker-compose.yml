@@ -101,12 +101,28 @@ services:
   api:
     <<: *onstream
     command: [serve, --host=0.0.0.0, --port=8000]
-    environment: *environment
+    environment:
+      <<: *environment
+      ONSTREAM_TOKEN: ${ONSTREAM_TOKEN:-}
     ports: ["127.0.0.1:${API_PORT:-8000}:8000"]
     volumes: ["snapshots:/snapshots:ro"]
     healthcheck:
       <<: *checks
       test: [CMD, python, -c, "import urllib.request as web; web.urlopen('http://api:8000/healthz')"]
+
+  join:
+    <<: *onstream
+    command: [join]
+    environment: *environment
+    healthcheck:
+      <<: *checks
+      test:
+        - CMD
+        - python
+        - -c
+        - >-
+          import json, urllib.request as web;
+          assert json.load(web.urlopen('http://api:8000/feedback'))['join_alive']
 
   prometheus:
     image: prom/prometheus:v3.13.1

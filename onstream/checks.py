@@ -12,7 +12,7 @@ from onstream_core import archive
 from onstream_core.errors import StateError
 from onstream_core.hashing import digest
 from onstream_core.images import Pixels
-from onstream_core.records import Marker, Split
+from onstream_core.records import Marker, Retire, Split
 from onstream_learner.learner import Learner
 from onstream_learner.methods import Method
 
@@ -52,6 +52,7 @@ def check_method(method: str | type[Method], **settings: Any) -> None:
     except StateError as error:
         raise AssertionError(str(error)) from error
     _counts_its_flops(start)
+    _takes_corrections(start)
 
 
 def _is_seeded(start: Start) -> None:
@@ -116,6 +117,17 @@ def _counts_its_flops(start: Start) -> None:
         abs(reported - counted) <= 0.03 * counted,
         f"it reports {reported:,} FLOPs where torch counts {counted:,}: make other passes "
         "through self.infer, or add them to self.flops",
+    )
+
+
+def _takes_corrections(start: Start) -> None:
+    learner = _fed(start(), _samples(30))
+    learner.apply(Retire("red", into="blue").record())
+    learner.apply(Retire("green").record())
+    _fed(learner, [*_samples(12, "green", "blue"), Marker.END])
+    _require(
+        learner.model().is_finite() and not learner.method.vitals().updates_dropped,
+        "a loss was not finite after a class had ended: use only the rows that `batch.known` has",
     )
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from onstream import terminal
+from onstream import operating, terminal
 from onstream.comparison.commands import compare, reproduce
 from onstream.config import GROUPS, Values
 from onstream.fresh import start_anew
@@ -21,7 +21,7 @@ from onstream.processes import (
     stop_on_signals,
 )
 from onstream_api import address
-from onstream_api.settings import ServerSettings
+from onstream_api.settings import JoinSettings, ServerSettings
 from onstream_core.bus import KafkaSettings, open_bus
 from onstream_core.errors import OnstreamError
 from onstream_core.messages import Topic
@@ -73,7 +73,7 @@ def demo(values: Values, fresh: bool) -> None:
 @configurable(*GROUPS)
 @fresh_option
 def up_command(values: Values, fresh: bool) -> None:
-    """Run the producer, the learner and the API until Ctrl-C.
+    """Run the producer, the learner, the API and the join until Ctrl-C.
 
     Resumes from --state. With no --data, it learns what is posted to /learn.
     """
@@ -135,11 +135,21 @@ def produce(values: Values) -> None:
 @configurable(LearnerSettings, LoopSettings, Storage, KafkaSettings, Limits)
 @click.option("--until-end", is_flag=True, help="Stop at the stream's end, and write result.json.")
 @fresh_option
-def learn(values: Values, until_end: bool, fresh: bool) -> None:
+@click.option("--restore", metavar="DATE", help="Go back to a daily checkpoint, or to `latest`.")
+@click.option(
+    "--from-offset", type=int, metavar="N", help="Then go on from here, not from the end."
+)
+def learn(
+    values: Values, until_end: bool, fresh: bool, restore: str | None, from_offset: int | None
+) -> None:
     """Learn from the bus, and publish models and reports."""
     from onstream_learner import service
 
     storage = Storage.pick(values)
+    if (restore and fresh) or (from_offset is not None and not restore):
+        raise click.UsageError("--restore goes with --from-offset, and not with --fresh.")
+    if restore:
+        service.restore(values, restore, from_offset)
     if fresh:
         start_anew(values, storage.state_folder)
     with terminal.Bar() as bar:
@@ -153,7 +163,7 @@ def learn(values: Values, until_end: bool, fresh: bool) -> None:
 @cli.command()
 @configurable(ServerSettings, Storage, KafkaSettings, Limits)
 def serve(values: Values) -> None:
-    """Serve the newest model over HTTP. Start as many as you need."""
+    """Serve the model over HTTP. Start as many as you need."""
     with address.listen(ServerSettings.pick(values)) as listener:
         from onstream_api import service
 
@@ -163,27 +173,38 @@ def serve(values: Values) -> None:
 
 
 @cli.command()
+@configurable(JoinSettings, Storage, KafkaSettings, Limits)
+def join(values: Values) -> None:
+    """Match late labels with their predictions, and teach them."""
+    from onstream_api.join import service
+
+    stop = stop_on_signals()
+    terminal.say("Joining labels to predictions. Ctrl-C stops it.")
+    service.join(values, stop)
+
+
+@cli.command()
 @configurable(Storage, KafkaSettings)
 def topics(values: Values) -> None:
     """List the Kafka topics that the services need.
 
-    They create any that is missing, with one partition and the settings shown.
+    They create any that is missing, with the settings shown. `predictions`, `labels` and `pending`
+    need equally many partitions, and the others one.
     """
     storage, kafka = Storage.pick(values), KafkaSettings.pick(values)
     for topic in Topic:
-        settings = (f"{name}={value}" for name, value in kafka.topic_config(topic).items())
+        config = kafka.topic_config(topic, storage)
+        settings = (f"{name}={value}" for name, value in config.items())
         terminal.say(" ".join([storage.topic(topic), *settings]))
 
 
-for command in compare, reproduce, predict, export:
+for command in compare, reproduce, predict, export, *operating.COMMANDS:
     cli.add_command(command)
 
 
 def main() -> None:
     set_up_process(terminal.warn)
-    if isinstance(
-        sys.stdout, io.TextIOWrapper
-    ):  # Not every terminal can show a ± or a user's label.
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Not every terminal can show every label.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         cli.main(prog_name="onstream", standalone_mode=False)

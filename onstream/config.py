@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from onstream_api.settings import ServerSettings
+from onstream_api.settings import JoinSettings, ServerSettings
 from onstream_core.bus import KafkaSettings
 from onstream_core.errors import SettingError
 from onstream_core.settings import (
@@ -30,6 +30,7 @@ GROUPS = (
     LearnerSettings,
     LoopSettings,
     ServerSettings,
+    JoinSettings,
     Storage,
     KafkaSettings,
     Limits,

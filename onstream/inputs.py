@@ -12,7 +12,7 @@ from PIL import Image
 
 from onstream_core import images
 from onstream_core.errors import SampleError
-from onstream_core.records import clean_name
+from onstream_core.records import clean_label
 from onstream_core.settings import Limits
 
 ImageLike = Image.Image | NDArray[Any] | torch.Tensor | bytes | str | os.PathLike[str]
@@ -48,7 +48,7 @@ def to_name(label: object, limits: Limits) -> str:
         label = label.item()
     if not isinstance(label, str | numbers.Integral):
         raise SampleError(f"a label is text or a whole number, not {label!r:.40}")
-    return clean_name(str(label), "label", limits)
+    return clean_label(str(label), limits)
 
 
 def _from_array(image: object) -> Image.Image:

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,6 +14,8 @@ from rich.text import Text
 from onstream import terminal
 from onstream.config import Values
 from onstream.options import configurable
+from onstream_core.bus import KafkaSettings, has_bus, open_bus
+from onstream_core.control import Catalogue
 from onstream_core.errors import SampleError, StateError
 from onstream_core.settings import Limits, Storage
 
@@ -30,11 +33,14 @@ def latest_model(values: Values, own_method: str | None) -> "Model":
 
     storage = Storage.pick(values)
     store = SnapshotStore(storage)
+    if has_bus(storage):
+        with open_bus(values) as bus:
+            if in_service := Catalogue.read(bus).in_service:
+                return store.load(in_service).model
     for version in reversed(store.versions()):
-        try:
-            return store.load_version(version).model
-        except DamagedError:  # It may be being written.
-            continue
+        with suppress(DamagedError):  # It may be being written.
+            if not (snapshot := store.load_version(version)).withheld:
+                return snapshot.model
     if not storage.state_folder.exists():
         raise StateError(f"{storage.state_folder} does not exist: give --state a learner's folder")
     learner = Learner.load(
@@ -50,7 +56,7 @@ def latest_model(values: Values, own_method: str | None) -> "Model":
 @click.option("--top", type=click.IntRange(1), default=3, metavar="N", help="Classes to show. [3]")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
 @method_option
-@configurable(Storage, Limits)
+@configurable(Storage, KafkaSettings, Limits)
 def predict(
     values: Values, files: tuple[Path, ...], top: int, as_json: bool, own_method: str | None
 ) -> None:
@@ -72,16 +78,12 @@ def predict(
     answers = []
     for path in paths:
         try:
-            (probabilities,) = model.predict(
-                to_pixels(path, model.preprocessing.size, limits)[None]
-            )
+            pixels = to_pixels(path, model.preprocessing.size, limits)
         except SampleError as error:
             terminal.warn(str(error))
-            continue
-        ranked = (-probabilities).argsort(kind="stable")[:top]
-        answers.append(
-            (printable(str(path)), [(model.classes[n], float(probabilities[n])) for n in ranked])
-        )
+        else:
+            (probabilities,) = model.predict(pixels[None])
+            answers.append((printable(str(path)), model.likeliest(probabilities, top)))
 
     if as_json:
         replies = [
@@ -111,7 +113,7 @@ def predict(
 @click.command()
 @click.option("--out", type=Path, default="model.onnx", metavar="FILE", help="[model.onnx]")
 @method_option
-@configurable(Storage)
+@configurable(Storage, KafkaSettings)
 def export(values: Values, out: Path, own_method: str | None) -> None:
     """Write the model in --state as ONNX, with its class names and preprocessing."""
     from onstream.exporting import write_onnx

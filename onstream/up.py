@@ -1,4 +1,4 @@
-"""All the services on one machine: the learner and the API as processes, the producer a thread."""
+"""All the services on one machine: the producer as a thread, and the others as processes."""
 
 import shlex
 import socket
@@ -82,6 +82,7 @@ def up(values: Values, *, fresh: bool) -> None:
                 return
             # The API starts even while the bus is away, to say so.
             supervisor.start_process("API", partial(_serve, values, listener))
+            supervisor.start_process("join", partial(_join, values))
             _introduce(address.url(listener), stream, storage.state_folder)
             # Nothing is published unless it is this learner that will learn it.
             if not supervisor.wait_until(lambda: learner.report and learner.report.running):
@@ -111,6 +112,12 @@ def _serve(values: Values, listener: socket.socket, stop: threading.Event, _: Te
     from onstream_api.service import serve
 
     serve(values, stop, listener)
+
+
+def _join(values: Values, stop: threading.Event, _: Tell) -> None:
+    from onstream_api.join.service import join
+
+    join(values, stop)
 
 
 def _produce(values: Values, stream: Stream, stop: threading.Event) -> float:

@@ -148,6 +148,27 @@ def learning() -> list[Panel]:
         ).max(1),
         chart("Knowledge gained and lost", f"{gained} {lost}", {"KGR": kgr, "KLR": klr}, SHARE),
         chart(
+            "Accuracy of what was served",
+            "By the latest labels that came for earlier predictions. Blank until there are any.",
+            {"Served": "max(onstream_served_accuracy)"},
+            SHARE,
+            8,
+        ).max(1),
+        chart(
+            "Label delay",
+            "From a prediction to its label, for those labels.",
+            {"Median": "max(onstream_label_delay_median_seconds)"},
+            "s",
+            8,
+        ),
+        chart(
+            "Late labels",
+            "A second, by what became of them.",
+            {"{{outcome}}": rate("feedback", by="outcome")},
+            width=8,
+            stacked=True,
+        ),
+        chart(
             "Short-term memory",
             "The FIFO of the newest samples.",
             {"{{class}}": tier.format("short")},
@@ -231,7 +252,22 @@ def operations() -> list[Panel]:
             8,
         ),
         chart("Prediction latency", "Blank while nobody asks.", latency, "s", 8),
-        chart("Age", "Of the served model, and of the last checkpoint.", ages, "s", 24),
+        chart("Age", "Of the served model, and of the last checkpoint.", ages, "s", 8),
+        chart(
+            "Model held back",
+            "1 while a model is pinned, or the newest is withheld.",
+            {name.title(): f"max(onstream_model_{name})" for name in ("pinned", "withheld")},
+            width=8,
+        ).max(1),
+        chart(
+            "The join",
+            "Ids in its table, and predictions that went unrecorded since each API started.",
+            {
+                "Pending": "max(onstream_join_pending)",
+                "Dropped": "sum(onstream_predictions_dropped_total)",
+            },
+            width=8,
+        ),
     ]
 
 

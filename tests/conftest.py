@@ -6,13 +6,15 @@ import pytest
 import torch
 from hypothesis import settings
 
+from api_client import Api
 from commands import Command
 from local_kafka import LocalKafka
 from onstream_core.bus import open_bus
+from onstream_core.chores import Chore
 from onstream_core.messages import Topic
 from onstream_core.settings import Storage
 from onstream_learner import service
-from support import OFTEN, write_colours
+from support import OFTEN, learner, records, write_colours
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -80,6 +82,12 @@ def learn(bus, place):
 
 
 @pytest.fixture
+def in_step(monkeypatch):
+    """The learner waits for each model and report, so that none is passed over."""
+    monkeypatch.setattr(service, "Chore", lambda aside: Chore(aside=False))
+
+
+@pytest.fixture
 def start(tmp_path):
     """Starts `onstream` commands, and ends any that the test leaves running."""
     started = []
@@ -104,3 +112,13 @@ def device(request):
     if request.param == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
     return request.param
+
+
+@pytest.fixture(scope="session")
+def model():
+    return learner(records(90)).model()
+
+
+@pytest.fixture
+def api(bus, storage):
+    return Api(bus, storage)

@@ -105,9 +105,9 @@ class Stack:
         return not subprocess.run(command, env=environment, capture_output=True).returncode
 
     def up(self):
-        for name in "kafka", "learner", "api", "producer", "prometheus":
+        for name in "kafka", "learner", "api", "join", "producer", "prometheus":
             self.start(name)
-        for name in "api", "learner", "prometheus":
+        for name in "api", "learner", "join", "prometheus":
             wait_for(lambda name=name: self.healthy(name))
 
     def down(self):

@@ -3,56 +3,21 @@ import io
 import time
 
 import pytest
-from fastapi.testclient import TestClient
 from PIL import Image
-from prometheus_client.parser import text_string_to_metric_families
 
 import support
+from api_client import Api
 from onstream_api import follower, gallery
-from onstream_api.app import create_app
-from onstream_api.follower import Follower
-from onstream_api.settings import ServerSettings
 from onstream_core import images
 from onstream_core.bus import open_bus
 from onstream_core.messages import Announcement, ClassReport, Report, Span, Topic
 from onstream_core.records import Record, Sample, Split, parse
 from onstream_core.settings import Limits
-from onstream_core.snapshots import Snapshot, SnapshotStore
+from onstream_core.snapshots import Snapshot
 
 BLUE = support.png("blue", 999)
 BASE64 = base64.b64encode(BLUE).decode()
 JSON = {"content-type": "application/json"}
-
-
-@pytest.fixture(scope="module")
-def model():
-    return support.learner(support.records(90)).model()
-
-
-class Api(TestClient):
-    def __init__(self, bus, storage, **values):
-        self.bus = bus
-        self.store = SnapshotStore(storage)
-        self.follower = Follower(bus, self.store, learner_timeout=30)
-        super().__init__(
-            create_app(self.follower, ServerSettings.pick(values), Limits.pick(values))
-        )
-
-    def hear(self, message):
-        self.bus.send(message)
-        self.follower.refresh()
-
-    def announce(self, version, model):
-        self.hear(self.store.save(Snapshot(version, 90, model)))
-
-    def metrics(self):
-        families = text_string_to_metric_families(self.get("/metrics").text)
-        return {(s.name, *s.labels.values()): s.value for f in families for s in f.samples}
-
-
-@pytest.fixture
-def api(bus, storage):
-    return Api(bus, storage)
 
 
 def report(*names, **fields):
@@ -227,7 +192,7 @@ def test_the_routes_are_documented(api):
     assert "swagger" in api.get("/docs").text
     paths = api.get("/openapi.json").json()["paths"]
     routes = {"/predict", "/learn", "/status", "/classes", "/metrics", "/healthz", "/readyz"}
-    assert set(paths) == routes | {"/history", "/samples"}
+    assert set(paths) >= routes | {"/history", "/samples", "/feedback", "/models"}
     assert "multipart/form-data" in paths["/predict"]["post"]["requestBody"]["content"]
 
 

@@ -165,7 +165,7 @@ def test_the_nearest_class_mean_answers(name):
         np.random.default_rng(0).integers(0, 256, (50, 1, 1, 3), np.uint8).repeat(8, 1).repeat(8, 2)
     )
     distances = torch.cdist(normalize(backbone(method.preprocessing(torch.tensor(images)))), means)
-    answers = method.model(tuple("abc")).predict(images).argmax(1)
+    answers = method.model({"a": 0, "b": 1, "c": 2}).predict(images).argmax(1)
     assert answers.tolist() == distances.argmin(1).tolist()
     assert set(answers) == {0, 1, 2}
 

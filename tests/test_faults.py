@@ -44,7 +44,7 @@ def test_bad_records_are_set_aside_and_counted(learn, bus):
 def test_a_record_that_crashes_the_learner_is_named_and_can_be_skipped(learn, bus, monkeypatch):
     stream, apply = [*support.records(5), END], Learner.apply
 
-    def crash(self, record):
+    def crash(self, record, decoded):
         if record in (stream[3], stream[4]):
             raise RuntimeError("a bug")
         apply(self, record)
@@ -130,6 +130,7 @@ def test_a_learner_that_died_elsewhere_is_replaced_once_it_is_silent(
     assert Announcement.parse(support.read_all(bus, Topic.MODELS)[0]).time >= last_word.time + 3
 
 
+@pytest.mark.usefixtures("in_step")
 def test_weights_that_have_diverged_are_never_served(learn, bus, storage, caplog, monkeypatch):
     monkeypatch.setattr(publisher, "WRITING_SHARE", 1e9)
     result = learn(

@@ -107,7 +107,7 @@ def test_an_update_whose_loss_is_nan_is_dropped_and_counted(method, optimizer, d
     assert (trainable(), student.dropped) == (before, 1)
     method.step(batch)
     assert (trainable() != before, student.dropped) == (True, 1)
-    assert method.model(("a", "b", "c")).is_finite()
+    assert method.model({"a": 0, "b": 1, "c": 2}).is_finite()
 
 
 def test_a_class_that_has_left_memory_is_still_trained_against():

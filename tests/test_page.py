@@ -33,10 +33,13 @@ def system(tmp_path_factory, colours):
             ("learn", []),
             ("produce", ["--data", colours, "--loop", "--rate=20"]),
             ("serve", ["--port=0"]),
+            ("join", []),
         )
     }
     try:
-        yield SimpleNamespace(url=str(commands["serve"].client().base_url), **commands)
+        yield SimpleNamespace(
+            folder=folder, url=str(commands["serve"].client().base_url), **commands
+        )
     finally:
         for command in commands.values():
             command.end()
@@ -115,6 +118,38 @@ def test_a_typed_label_teaches_a_class_and_stays_text_at_phone_width(page):
     assert page.evaluate("document.documentElement.scrollWidth") == 340
     page.get_by_role("button", name="Teach").click()
     expect(page.locator("#taught")).to_contain_text("teaches only once")
+
+
+def test_it_shows_what_late_labels_say(page, system):
+    expect(page.locator("#served")).to_have_text("\N{EN DASH}")
+    api = system.serve.client()
+    name = api.post("/predict", content=support.png("red", 777)).json()["id"]
+    api.post("/feedback", json={"id": name, "label": "red"})
+    expect(page.locator("#served")).to_have_text(re.compile(r"\d%"))
+    expect(page.locator("#delay")).to_have_text(re.compile(r"\d s"))
+
+
+def test_with_a_token_it_asks_before_it_shows_samples(page, system):
+    locked = Command(system.folder, "locked", "serve", "--port=0", "--token=s3cret")
+    try:
+        page.goto(str(locked.client().base_url))
+        for token, message in ("wrong", "That is not the API's token."), ("s3cret", ""):
+            expect(page.locator("#samples button")).to_have_count(0)
+            page.get_by_label("Token").fill(token)
+            page.keyboard.press("Enter")
+            expect(page.locator("#taught")).to_have_text(message)
+        expect(page.locator("#samples button")).to_have_count(12)
+    finally:
+        locked.end()
+
+
+def test_a_page_of_another_origin_cannot_teach(page, system):
+    page.goto(f"{system.url}/healthz".replace("127.0.0.1", "localhost"))
+    post = """([url, bytes]) =>
+        fetch(url, { method: "POST", mode: "no-cors", body: new Uint8Array(bytes) }).catch(() => {})"""
+    with page.expect_response("**/learn?*") as reply:
+        page.evaluate(post, [f"{system.url}/learn?label=other", list(support.png("red", 778))])
+    assert reply.value.status == 403
 
 
 def test_it_follows_the_colour_scheme(page):

@@ -112,7 +112,7 @@ def test_a_remembered_sample_can_be_subtracted_also_after_a_restart():
     resumed = support.learner(**FROZEN).restore(
         learner.state(), learner.scoreboard.held_out.state()
     )
-    resumed.method.unlearn(id_key("green-4"))
+    resumed.method.remove(id_key("green-4"))
     without = support.learner(stream[:4] + stream[5:], **FROZEN)
     torch.testing.assert_close(resumed.method.sums.solve(), without.method.sums.solve())
     assert len(support.learner(stream, id_window=5, **FROZEN).method.remembered) == 5

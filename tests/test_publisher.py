@@ -13,6 +13,7 @@ from pyftpdlib.servers import FTPServer
 
 import support
 from commands import options, status, wait_for
+from onstream_core.chores import Chore
 from onstream_core.errors import SettingError, StateError
 from onstream_core.messages import Announcement, Report, Topic
 from onstream_core.settings import Storage
@@ -26,8 +27,8 @@ from onstream_learner.publisher import Publisher
 def test_publishing_follows_the_clock(bus, storage, monkeypatch):
     monkeypatch.setattr(publisher, "WRITING_SHARE", 1e9)
     store, state = SnapshotStore(storage), storage.state_folder
-    loop = Loop(service.Samples(bus), state, support.TINY | {"keep_snapshots": 2})
-    clock = Publisher(bus, store, Lease(bus, state), lambda report: None)
+    loop = Loop(service.Samples(bus), state, support.TINY | {"keep_snapshots": 2, "keep_hours": 0})
+    clock = Publisher(bus, store, Lease(bus, state), lambda report: None, Chore(aside=False))
     assert clock.ready(loop)
 
     def at(now, record=None):
@@ -35,7 +36,8 @@ def test_publishing_follows_the_clock(bus, storage, monkeypatch):
             loop.learner.apply(record)
             loop.position.records += 1
         clock.tick(loop, now)
-        return store.versions(), bus.latest(Report).samples_seen
+        report = bus.latest(Report)
+        return [model.version for model in report.models], report.samples_seen
 
     stream = iter(support.records(9))
     assert at(0) == ([], 0)
@@ -98,10 +100,10 @@ def test_a_store_that_fails_holds_up_no_learning_and_shows_no_secret(
     )
     assert bus.latest(Announcement) is None
     assert caplog.text.count("cannot use the snapshots in ftp://***@127.0.0.1") == 1
-    for _ in range(3):
-        learn(snapshots=ftp, keep_snapshots=2)
+    for _ in range(4):
+        learn(snapshots=ftp, keep_snapshots=2, keep_hours=0)
     assert SnapshotStore(Storage(snapshots=ftp)).load(bus.latest(Announcement)).samples_seen == 50
-    assert len(list((tmp_path / "remote" / "models" / "onstream").iterdir())) == 2
+    assert len(list((tmp_path / "remote" / "models" / "onstream").iterdir())) == 3
     assert "hunter" not in caplog.text + (tmp_path / "state" / "result.json").read_text()
 
 
@@ -116,7 +118,7 @@ def test_learners_with_other_prefixes_can_share_a_store(tmp_path):
     announced = first.save(Snapshot(1, 1, model))
     for version in 1, 2, 3:
         second.save(Snapshot(version, 2, model))
-    second.prune(keep=2)
+    second.prune(keep={2, 3})
     assert (first.load(announced).samples_seen, second.versions()) == (1, [2, 3])
 
 

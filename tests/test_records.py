@@ -25,7 +25,7 @@ messages = (
 )
 
 
-@given(st.builds(Sample, st.text(min_size=1), st.binary(), labels, st.sampled_from([None, *Split])))
+@given(st.builds(Sample, labels, st.binary(), labels, st.sampled_from([None, *Split])))
 def test_a_sample_survives_the_round_trip(sample):
     assert parse(sample.record(), LIMITS) == sample
 

@@ -31,6 +31,7 @@ def saved(storage):
 
 
 @support.both_buses
+@pytest.mark.usefixtures("in_step")
 def test_stopping_again_and_again_changes_nothing(learn, tmp_path, storage, monkeypatch):
     unbroken = learn(STREAM, state=str(tmp_path / "unbroken"))
     monkeypatch.setattr(publisher, "REPORT_EVERY", 0)
@@ -141,6 +142,7 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(learn, storage, caplo
         learn()
 
 
+@pytest.mark.usefixtures("in_step")
 def test_when_the_disk_fills_the_last_checkpoint_stands(learn, storage, tmp_path, monkeypatch):
     expected = learn([*STREAM[:30], END, *STREAM[30:]], state=str(tmp_path / "roomy"))
     fsync, reports = os.fsync, []
@@ -154,8 +156,9 @@ def test_when_the_disk_fills_the_last_checkpoint_stands(learn, storage, tmp_path
         patch.setattr(os, "fsync", fill_up)
         patch.setattr(publisher, "REPORT_EVERY", 0)
         with pytest.raises(StateError, match="No space left on device"):
-            learn(on_report=reports.append)
-    assert (reports[-1].samples_seen, reports[-1].checkpoint_failures) == (50, 2)
+            learn(on_report=reports.append, keep_days=0)
+    assert reports[-1].samples_seen == 50
+    assert reports[-1].checkpoint_failures in (1, 2)  # The second may still be being written.
     assert {path.name for path in checkpoints(storage)[0].parent.iterdir()} == {
         "00000020.safetensors",
         "held-out",

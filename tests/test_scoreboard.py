@@ -23,7 +23,7 @@ class Lookup:
 
 def hold(board, labels, start=0):
     for number, label in enumerate(labels, start):
-        board.hold(np.full((1, 1, 3), number, np.uint8), label)
+        board.hold(np.full((1, 1, 3), number, np.uint8), label, key=number)
     return board
 
 
@@ -79,7 +79,7 @@ def test_klr_uses_the_whole_test_set_but_only_what_both_evaluations_saw():
 def test_a_full_held_out_set_keeps_the_newest_of_each_class():
     held_out = HeldOut(4)
     for number, label in enumerate([0, 0, 0, 0, 0, 1, 1, 1, 0]):
-        held_out.add(np.array(number), label)
+        held_out.add(np.array(number), label, key=number)
     assert sorted(map(int, held_out.images)) == [4, 6, 7, 8]
 
 

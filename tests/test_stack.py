@@ -31,7 +31,8 @@ def stack(tmp_path_factory):
 
 def test_every_service_is_pinned_restarts_and_listens_on_loopback_only():
     services = compose_config()
-    assert services.keys() == {"kafka", "producer", "learner", "api", "prometheus", "grafana"}
+    ours = {"producer", "learner", "api", "join"}
+    assert services.keys() == ours | {"kafka", "prometheus", "grafana"}
     for service in services.values():
         assert "build" in service or re.search(r":v?\d+\.\d+\.\d+$", service["image"])
         assert service["restart"] == "unless-stopped"
@@ -45,7 +46,7 @@ def test_the_image_s_user_is_not_root_and_owns_the_folders_that_it_writes():
     assert instructions("USER") == ["1000"]
     owned = re.search(r"install -d -o onstream (.*)", (support.ROOT / "Dockerfile").read_text())[1]
     ours = [service for service in compose_config().values() if "build" in service]
-    written = {m["target"] for s in ours for m in s["volumes"] if not m.get("read_only")}
+    written = {m["target"] for s in ours for m in s.get("volumes", []) if not m.get("read_only")}
     assert written == set(owned.split())
 
 
@@ -114,7 +115,8 @@ def test_every_panel_has_data_and_every_alert_has_its_metrics(stack):
     assert len(queries) > 30
     deadline = time.monotonic() + 120
     while queries and time.monotonic() < deadline:
-        api.post("/predict", content=support.png("red")).raise_for_status()
+        name = api.post("/predict", content=support.png("red")).json()["id"]
+        api.post("/feedback", json={"id": name, "label": "red"}).raise_for_status()
         queries = {q for q in queries if not has_data(q.replace("$__rate_interval", "20s"))}
         time.sleep(1)
     assert queries == set()
@@ -141,3 +143,9 @@ def test_stopping_and_starting_again_resumes(stack):
     wait_for(lambda: status()["samples_seen"] > before["samples_seen"] + before["lag"] + 20)
     metrics = httpx2.get(f"{stack.api}/metrics", trust_env=False).text
     assert "\nonstream_samples_repeated_total 0.0\n" in metrics
+    name = httpx2.post(f"{stack.api}/predict", content=support.png("red"), trust_env=False).json()[
+        "id"
+    ]
+    wrong = smoke.get(f"{stack.api}/feedback")["wrong"]
+    httpx2.post(f"{stack.api}/feedback", json={"id": name, "label": "new"}, trust_env=False)
+    wait_for(lambda: stack.healthy("join") and smoke.get(f"{stack.api}/feedback")["wrong"] > wrong)

@@ -8,20 +8,27 @@ from fastapi.responses import FileResponse, PlainTextResponse
 from fastapi.staticfiles import StaticFiles
 from prometheus_client import CollectorRegistry, generate_latest
 
+from onstream_api.access import Access
 from onstream_api.follower import Follower
 from onstream_api.gallery import Gallery
-from onstream_api.metrics import LearningMetrics, RequestMetrics
+from onstream_api.metrics import FeedbackMetrics, LearningMetrics, RequestMetrics
 from onstream_api.problems import explain_errors
-from onstream_api.routes import image_routes, status_routes
+from onstream_api.recorder import Recorder
+from onstream_api.routes.corrections import correction_routes
+from onstream_api.routes.images import image_routes
+from onstream_api.routes.models import model_routes
+from onstream_api.routes.status import status_routes
 from onstream_api.schemas import Problem
 from onstream_api.settings import ServerSettings
 from onstream_core.settings import Limits
 
 PAGE = Path(__file__).parent / "page"
-ONLY_OUR_FILES = "default-src 'self'; img-src 'self' data: blob:"
+ONLY_OUR_FILES = "default-src 'self'; img-src 'self' data: blob:; frame-ancestors 'none'"
 
 
-def create_app(follower: Follower, settings: ServerSettings, limits: Limits) -> FastAPI:
+def create_app(
+    follower: Follower, recorder: Recorder, settings: ServerSettings, limits: Limits
+) -> FastAPI:
     app = FastAPI(
         title="onstream",
         summary="An image classifier that answers while it learns.",
@@ -30,11 +37,15 @@ def create_app(follower: Follower, settings: ServerSettings, limits: Limits) -> 
         redoc_url=None,
     )
     explain_errors(app)
-    app.include_router(image_routes(follower, limits, settings.decoders))
-    app.include_router(status_routes(follower, Gallery(follower, settings.shown_samples, limits)))
+    access, gallery = Access(settings), Gallery(follower, settings.shown_samples, limits)
+    app.include_router(image_routes(follower, recorder, settings, limits))
+    app.include_router(correction_routes(follower, access, limits))
+    app.include_router(model_routes(follower, access))
+    app.include_router(status_routes(follower, gallery, access))
 
     registry = CollectorRegistry()
     registry.register(LearningMetrics(follower, settings.max_metric_classes))
+    registry.register(FeedbackMetrics(follower, recorder))
     app.add_middleware(RequestMetrics, registry=registry)
 
     @app.get("/metrics", tags=["status"], response_class=PlainTextResponse)

@@ -2,16 +2,28 @@
 
 import time
 from collections.abc import Iterator
+from itertools import accumulate
 
 from prometheus_client import CollectorRegistry, Counter, Histogram
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
 from prometheus_client.registry import Collector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from onstream_api.follower import Follower
+from onstream_api.join.tally import DELAYS
+from onstream_api.recorder import Recorder
 from onstream_core.messages import ClassReport, Report
 
-IMAGE_ROUTES = {"/predict": "200", "/learn": "202"}  # with the status of a success
+TIMED_ROUTES = {
+    "/predict": "200",
+    "/learn": "202",
+    "/feedback": "202",
+}  # with the status of a success
 USUAL_FAILURES = ("400", "503")
 SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 
@@ -20,6 +32,7 @@ COUNTERS = {
     "samples": ("Training samples learned.", "samples_seen"),
     "samples_rejected": ("Records set aside as unusable.", "samples_rejected"),
     "samples_repeated": ("Samples ignored for a repeated id.", "samples_repeated"),
+    "corrections": ("Samples and classes corrected.", "corrections"),
     "updates": ("Gradient steps.", "updates"),
     "updates_dropped": ("Steps dropped for a loss that is not finite.", "updates_dropped"),
     "checkpoint_failures": ("Checkpoints that could not be written.", "checkpoint_failures"),
@@ -67,6 +80,9 @@ class LearningMetrics(Collector):
         yield "classes", "Classes learned.", len(report.classes)
         yield "lag_records", "Records yet to be learned.", lag
         yield "learner_up", "Whether the learner is reporting.", follower.learner_alive
+        kept, _, pinned = follower.catalogue
+        yield "model_pinned", "Whether a model is pinned.", bool(pinned)
+        yield "model_withheld", "Whether the newest is withheld.", bool(kept and kept[-1].withheld)
         if model:
             yield "model_version", "The model being served.", model.version
             yield "model_samples", "Samples that it had learned.", model.samples_seen
@@ -98,8 +114,41 @@ def _tiers(entry: ClassReport) -> dict[str, int]:
     return {"short": entry.samples_in_fifo, "long": entry.samples_in_memory - entry.samples_in_fifo}
 
 
+class FeedbackMetrics(Collector):
+    """Reads the join's latest tallies at each scrape."""
+
+    def __init__(self, follower: Follower, recorder: Recorder) -> None:
+        self._follower, self._recorder = follower, recorder
+
+    def collect(self) -> Iterator[Metric]:
+        follower, dropped = self._follower, self._recorder.dropped
+        yield CounterMetricFamily("onstream_predictions_dropped", "Left unrecorded.", dropped)
+        if not follower.informed:
+            return
+        counts, pending = follower.feedback, sum(t.pending for t in follower.tallies.values())
+        labels = CounterMetricFamily("onstream_feedback", "Late labels.", labels=["outcome"])
+        for outcome, count in counts.outcomes.items():
+            labels.add_metric([outcome], count)
+        yield labels
+        bounds = [*(str(float(seconds)) for seconds in DELAYS), "+Inf"]
+        yield HistogramMetricFamily(
+            "onstream_label_delay_seconds",
+            "From a prediction to its label.",
+            [*zip(bounds, accumulate(counts.by_delay), strict=True)],
+            counts.total_delay,
+        )
+        for name, doc, value in (
+            ("served_accuracy", "Of the answers labelled most recently.", counts.accuracy),
+            ("label_delay_median_seconds", "Of those labels.", counts.median_delay),
+            ("join_pending", "Ids in the join's table.", pending),
+            ("join_up", "Whether every partition has a join worker.", follower.join_alive),
+        ):
+            if value is not None:
+                yield GaugeMetricFamily(f"onstream_{name}", doc, value)
+
+
 class RequestMetrics:
-    """Middleware that counts and times the requests that carry images."""
+    """Middleware that counts and times the requests that carry images or labels."""
 
     def __init__(self, app: ASGIApp, registry: CollectorRegistry) -> None:
         self._app = app
@@ -113,13 +162,13 @@ class RequestMetrics:
             buckets=SECONDS,
             registry=registry,
         )
-        for route, success in IMAGE_ROUTES.items():
+        for route, success in TIMED_ROUTES.items():
             for status in success, *USUAL_FAILURES:
                 self._requests.labels(route, status)
             self._seconds.labels(route)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if (route := scope.get("path")) not in IMAGE_ROUTES:
+        if (route := scope.get("path")) not in TIMED_ROUTES or scope["method"] != "POST":
             return await self._app(scope, receive, send)
         started, status = time.perf_counter(), 500
 

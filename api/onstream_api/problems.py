@@ -5,7 +5,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.requests import ClientDisconnect
 
-from onstream_core.errors import BusError, SampleError, TooLargeError
+from onstream_core.errors import BusError, ChoiceError, SampleError, TooLargeError
 
 RETRY = {"Retry-After": "1"}
 
@@ -16,6 +16,10 @@ def explain_errors(app: FastAPI) -> None:
         return JSONResponse(
             {"detail": str(error)}, 413 if isinstance(error, TooLargeError) else 400
         )
+
+    @app.exception_handler(ChoiceError)
+    async def not_found(_: Request, error: ChoiceError) -> JSONResponse:
+        return JSONResponse({"detail": str(error)}, 404)
 
     @app.exception_handler(RequestValidationError)
     async def bad_parameter(_: Request, error: RequestValidationError) -> JSONResponse:

@@ -1,6 +1,19 @@
-"""The API's replies."""
+"""The JSON that the API takes, and its replies."""
 
+from msgspec import Struct
 from pydantic import BaseModel, Field
+
+
+class Label(Struct):
+    label: str | int
+
+
+class Feedback(Label):
+    id: str | int
+
+
+class Merge(Label):
+    into: str | int
 
 
 class Guess(BaseModel):
@@ -52,6 +65,32 @@ class Thumbnail(BaseModel):
     id: str
     label: str
     image: str = Field(description="A data URL.")
+
+
+class Served(BaseModel):
+    accuracy: float | None = Field(description="Of the answers that were labelled most recently.")
+    median_delay_seconds: float | None = Field(description="Of those labels.")
+    right: int
+    wrong: int
+    repeated: int
+    changed: int
+    rejected: int
+    join_alive: bool
+
+
+class ModelInfo(BaseModel):
+    version: int
+    samples_seen: int
+    time: float
+    accuracy: float | None = Field(description="On held-out samples.")
+    evaluated: bool = Field(description="If not, the accuracy is that of the evaluation before it.")
+    withheld: bool
+    pinned: bool
+    serving: bool = Field(description="By this replica.")
+
+
+class Pinned(BaseModel):
+    pinned: int | None
 
 
 class Probe(BaseModel):

@@ -1,10 +1,12 @@
 """The API as a service on a bus."""
 
+import logging
 import socket
 import threading
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from ipaddress import ip_address
 from typing import Any
 
 import torch
@@ -12,6 +14,7 @@ import uvicorn
 
 from onstream_api.app import create_app
 from onstream_api.follower import Follower
+from onstream_api.recorder import Recorder
 from onstream_api.settings import ServerSettings
 from onstream_core.bus import open_bus
 from onstream_core.errors import BusDownError, OnstreamError
@@ -22,18 +25,26 @@ from onstream_core.snapshots import SnapshotStore
 POLL = 0.1  # seconds
 RETRY = 0.5
 
+log = logging.getLogger(__name__)
+
 
 def serve(values: Mapping[str, Any], stop: threading.Event, listener: socket.socket) -> None:
     """Answer on `listener` until `stop`. This thread loads models while another one serves."""
     torch.set_num_threads(1)  # Requests run side by side, and the learner needs the other cores.
     settings, storage = ServerSettings.pick(values), Storage.pick(values)
+    if not (settings.token or ip_address(listener.getsockname()[0]).is_loopback):
+        log.warning(
+            "anyone who can reach %s can teach this API and see its images: set ONSTREAM_TOKEN",
+            settings.host,
+        )
     with open_bus(values) as bus:
         follower = Follower(bus, SnapshotStore(storage), settings.learner_timeout)
         with suppress(BusDownError):  # A late broker is waited for, but a refusal ends it here.
             bus.offsets(Topic.SAMPLES)
         follower.refresh()
+        recorder, served = Recorder(bus), threading.Event()
         config = uvicorn.Config(
-            create_app(follower, settings, Limits.pick(values)),
+            create_app(follower, recorder, settings, Limits.pick(values)),
             log_config=None,
             log_level="error",
             access_log=False,
@@ -43,7 +54,9 @@ def serve(values: Mapping[str, Any], stop: threading.Event, listener: socket.soc
         )
         server = uvicorn.Server(config)
         thread = threading.Thread(target=server.run, args=([listener],), name="http")
+        recording = threading.Thread(target=recorder.run, args=(served,), name="recorder")
         thread.start()
+        recording.start()
         try:
             while not stop.is_set():
                 if not thread.is_alive():
@@ -53,3 +66,5 @@ def serve(values: Mapping[str, Any], stop: threading.Event, listener: socket.soc
         finally:
             server.should_exit = True
             thread.join()
+            served.set()
+            recording.join()

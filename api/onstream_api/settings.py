@@ -1,6 +1,9 @@
 """The API's settings. Importing them does not import the web stack."""
 
-from onstream_core.settings import Settings, setting
+import re
+
+from onstream_core.errors import SettingError
+from onstream_core.settings import Names, Settings, setting
 
 
 class ServerSettings(Settings):
@@ -9,6 +12,14 @@ class ServerSettings(Settings):
     host: str = setting("127.0.0.1", "Address to listen on.", flag=True)
     port: int = setting(
         8000, "Port to listen on. 0 picks a free one.", low=0, high=65535, flag=True
+    )
+    token: str | None = setting(
+        None, "Ask for this before changing anything or showing images.", flag=True, secret=True
+    )
+    allowed_hosts: Names | None = setting(None, "Domain names by which a browser may reach it.")
+    record_predictions: bool = setting(True, "Keep each image and answer for a later label.")
+    max_waiting: int = setting(
+        128, "Predictions under way, beyond which /predict gives 429.", low=1
     )
     max_connections: int = setting(256, "Requests beyond this many connections get 503.", low=2)
     decoders: int = setting(2, "Images being decoded at one time.", low=1)
@@ -19,3 +30,17 @@ class ServerSettings(Settings):
     learner_timeout: float = setting(
         30.0, "Seconds without a report before the learner counts as down.", low=6
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.token is not None and not re.fullmatch(r"[!-~]+", self.token):
+            raise SettingError("the token must be ASCII, with no spaces, and not empty")
+
+
+class JoinSettings(Settings):
+    """Late labels"""
+
+    join_window_hours: float = setting(
+        72.0, "How long a prediction and its label wait for each other.", low=0.0001, flag=True
+    )
+    max_pending: int = setting(200_000, "Ids that wait, in each partition.", low=1)

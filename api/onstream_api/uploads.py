@@ -1,7 +1,7 @@
-"""Takes an image out of a request, in any of the three forms that the API accepts."""
+"""Reads a request's body: JSON, or an image in any of the three forms that the API accepts."""
 
 import base64
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from fastapi import Request
@@ -12,10 +12,12 @@ from onstream_core.errors import SampleError
 from onstream_core.records import check_upload_size
 from onstream_core.settings import Limits
 
+S = TypeVar("S", bound=msgspec.Struct)
+
 _FILE = {"type": "string", "format": "binary"}
 _BASE64 = {"type": "string", "format": "byte"}
 
-OPENAPI: dict[str, Any] = {
+IMAGE: dict[str, Any] = {
     "requestBody": {
         "required": True,
         "content": {
@@ -29,6 +31,22 @@ OPENAPI: dict[str, Any] = {
 
 class JsonUpload(msgspec.Struct):
     image: str
+
+
+def body(kind: type[msgspec.Struct]) -> dict[str, Any]:
+    """What OpenAPI says of a route that uses `read_json`."""
+    schema = msgspec.json.schema(kind)["$defs"][kind.__name__]
+    return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
+
+
+async def read_json(request: Request, kind: type[S], limits: Limits) -> S:
+    """Whatever its Content-Type says, since `curl -d` calls everything a form."""
+    try:
+        text = (await _capped(request, limits).body()).decode("utf-8-sig")
+        return msgspec.json.decode(text, type=kind)
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        form = ", ".join(f'"{name}": text' for name in kind.__struct_fields__)
+        raise SampleError(f"the body is not UTF-8 JSON of the form {{{form}}}: send that") from None
 
 
 async def read_image(request: Request, limits: Limits) -> bytes:

@@ -21,6 +21,10 @@ class TooLargeError(SampleError):
     """An upload or an image is over its limit."""
 
 
+class ChoiceError(OnstreamError, LookupError):
+    """There is no such class or model."""
+
+
 class StateError(OnstreamError):
     """Saved state is missing, damaged, in use, or does not fit the settings."""
 

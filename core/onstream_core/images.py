@@ -50,6 +50,10 @@ def shrink(data: bytes, side: int, limits: Limits, format: str = "JPEG") -> byte
     with _opened(data, limits, side) as image:
         picture = _upright_rgb(image)
     picture.thumbnail((side, side))
+    return encode(picture, format)
+
+
+def encode(picture: Image.Image, format: str) -> bytes:
     file = io.BytesIO()
     picture.save(file, format, quality=90)
     return file.getvalue()

@@ -15,6 +15,15 @@ class Topic(StrEnum):
     REJECTS = "rejects"
     PROGRESS = "progress"
     CLAIMS = "claims"
+    CONTROL = "control"
+    PREDICTIONS = "predictions"
+    LABELS = "labels"
+    PENDING = "pending"  # the changelog of the join's table
+    TALLIES = "tallies"
+
+
+JOINED = (Topic.PREDICTIONS, Topic.LABELS, Topic.PENDING)  # They are partitioned alike, by id.
+PARTITIONED = (Topic.SAMPLES, *JOINED)
 
 
 class Message(msgspec.Struct, frozen=True, kw_only=True):
@@ -24,8 +33,12 @@ class Message(msgspec.Struct, frozen=True, kw_only=True):
         return Record(msgspec.json.encode(self), key=self.topic.encode())  # Compaction needs a key.
 
     @classmethod
-    def parse(cls, record: Record) -> Self:
-        return msgspec.json.decode(record.value, type=cls)
+    def parse(cls, record: Record) -> Self | None:
+        """None if the record is no such message."""
+        try:
+            return msgspec.json.decode(record.value, type=cls)
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            return None
 
 
 class ClassReport(msgspec.Struct, frozen=True, kw_only=True):
@@ -45,6 +58,20 @@ class Span(msgspec.Struct, array_like=True):
     a_auc: float | None = None
     klr: float | None = None
     kgr: float | None = None
+
+
+class Announcement(Message, frozen=True, kw_only=True):
+    """A snapshot is whole in the store. It is sent only if it may be served."""
+
+    topic = Topic.MODELS
+
+    version: int
+    sha256: str  # of the file, since another store may have another model of this version
+    samples_seen: int
+    time: float
+    accuracy: float | None = None
+    evaluated: bool = False  # whether that is of these weights, and not of the latest evaluation's
+    withheld: bool = False
 
 
 class Report(Message, frozen=True, kw_only=True):
@@ -74,17 +101,17 @@ class Report(Message, frozen=True, kw_only=True):
     losses: dict[str, float] = {}
     checkpoint_time: float | None = None
     trend: tuple[Span, ...] = ()
+    corrections: int = 0
+    other_labels: tuple[str, ...] = ()  # that are only held out, or were merged away
+    models: tuple[Announcement, ...] = ()  # those in the store, oldest first
 
 
-class Announcement(Message, frozen=True, kw_only=True):
-    """A snapshot is whole in the store, and may be served."""
+class Pin(Message, frozen=True, kw_only=True):
+    """The operator's choice of the model to serve, or None for the newest."""
 
-    topic = Topic.MODELS
+    topic = Topic.CONTROL
 
-    version: int
-    sha256: str  # of the file, since another store may have another model of this version
-    samples_seen: int
-    time: float
+    model: Announcement | None
 
 
 class Progress(Message, frozen=True, kw_only=True):

@@ -1,6 +1,7 @@
 """Everything that a prediction needs, and nothing of how it was trained."""
 
-from dataclasses import dataclass
+import copy
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -32,6 +33,10 @@ class Model:
     classes: tuple[str, ...]
     frozen: str | None = None  # the hash of the backbone's weights, if they never change
 
+    def copy(self) -> "Model":
+        """One that training will not change. A frozen model is such already."""
+        return self if self.frozen else replace(self, network=copy.deepcopy(self.network))
+
     def is_finite(self) -> bool:
         """Whether its weights are, and its answers on black and white: huge weights overflow."""
         if self.frozen:
@@ -39,14 +44,18 @@ class Model:
         probe = np.zeros((2, self.preprocessing.size, self.preprocessing.size, 3), np.uint8)
         probe[1] = 255
         weights = self.network.state_dict().values()
-        return all(w.isfinite().all() for w in weights) and bool(
-            np.isfinite(self.predict(probe)).all()
-        )
+        answers = torch.from_numpy(self.predict(probe))
+        return all(numbers.isfinite().all() for numbers in (*weights, answers))
 
     def predict(self, pixels: Pixels) -> NDArray[np.float32]:
         """[n, h, w, 3] → probabilities [n, classes]."""
         logits = infer(self.network, self.preprocessing, torch.from_numpy(pixels))
         return logits[:, : len(self.classes)].softmax(1).cpu().numpy()
+
+    def likeliest(self, probabilities: NDArray[np.float32], top: int) -> list[tuple[str, float]]:
+        """The `top` classes of one image, each with its probability."""
+        ranked = (-probabilities).argsort(kind="stable")[:top]
+        return [(self.classes[n], float(probabilities[n])) for n in ranked]
 
 
 @torch.no_grad()

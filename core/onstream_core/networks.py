@@ -6,6 +6,7 @@ from typing import Self
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils import skip_init
 
 from onstream_core.pretrained import Blueprint, Pretrained, describe
 
@@ -110,6 +111,13 @@ class Classifier(nn.Module):
     @property
     def head_name(self) -> str:
         return next(name for name, kind in HEADS.items() if type(self.head) is kind)
+
+    def with_rows(self, rows: list[int]) -> "Classifier":
+        """The same backbone, under a copy of some of the head's rows."""
+        weight, bias = self.head.weight, self.head.bias
+        head = skip_init(type(self.head), weight.shape[1], len(rows), device=weight.device)
+        head.load_state_dict({"weight": weight[rows], "bias": bias[rows]})
+        return Classifier(self.name, self.backbone, head)
 
     def forward(self, images: Tensor) -> Tensor:
         logits: Tensor = self.head(self.backbone(images))

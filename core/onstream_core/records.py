@@ -2,15 +2,18 @@
 
 import hashlib
 import unicodedata
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from enum import StrEnum
-from typing import NamedTuple, TypeVar
+from functools import cache
+from typing import NamedTuple
 
 from onstream_core.errors import SampleError, TooLargeError
-from onstream_core.settings import MB, Limits
+from onstream_core.settings import MB, Limits, Names
 
-Choice = TypeVar("Choice", bound=StrEnum)
-
+LARGEST_REJECT = 950_000  # bytes
+KINDS = ("end", "boundary", "relabel", "remove", "retire")
 LOOKALIKES = str.maketrans(
     "\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}",
     "  ",
@@ -39,6 +42,13 @@ class Entry(NamedTuple):
     partition: int
     offset: int
     stamp: int | None = None  # tells it from what a later topic of the same name has at this offset
+
+    def rejected(self, reason: str) -> Record:
+        """For `rejects`. A record that might not fit is left out, and its place still finds it."""
+        place = f"{self.partition}:{self.offset}".encode()
+        record = self.record if self.record.size <= LARGEST_REJECT else Record()
+        headers = record.headers | {"reason": reason.encode(), "place": place}
+        return Record(record.value, record.key or place, headers)
 
 
 class Fetch(NamedTuple):
@@ -85,17 +95,72 @@ class Sample:
         return Record(self.image, self.id.encode(), headers)
 
 
-def parse(record: Record, limits: Limits) -> Sample | Marker:
+@dataclass(frozen=True, slots=True)
+class Relabel:
+    id: str
+    label: str
+
+    def record(self) -> Record:
+        return Record(b"", self.id.encode(), {"kind": b"relabel", "label": self.label.encode()})
+
+
+@dataclass(frozen=True, slots=True)
+class Remove:
+    id: str
+
+    def record(self) -> Record:
+        return Record(b"", self.id.encode(), {"kind": b"remove"})
+
+
+@dataclass(frozen=True, slots=True)
+class Retire:
+    """A class ends. Its samples go `into` another, or else are dropped."""
+
+    label: str
+    into: str | None = None
+
+    def record(self) -> Record:
+        headers = {"kind": b"retire", "label": self.label.encode()}
+        return Record(headers=headers | ({} if self.into is None else {"into": self.into.encode()}))
+
+
+Correction = Relabel | Remove | Retire
+
+
+def parse(record: Record, limits: Limits) -> Sample | Marker | Correction:
     """Read a record of `samples`, or raise `SampleError`. The image is not looked at."""
-    if kind := record.headers.get("kind"):
-        return _member(Marker, kind, "kind")
-    if "label" not in record.headers:
-        raise SampleError("the record has no label: add a `label` header")
-    check_upload_size(len(record.value), limits)
-    label = clean_name(_text(record.headers["label"], "label"), "label", limits)
-    key = _text(record.key, "id") if record.key else content_id(record.value)
-    split = record.headers.get("split")
-    return Sample(key, record.value, label, _member(Split, split, "split") if split else None)
+    match kind := _choice(record, "kind", KINDS):
+        case None:
+            label, split = (
+                clean_label(header(record, "label"), limits),
+                _choice(record, "split", Split),
+            )
+            check_upload_size(len(record.value), limits)
+            name = id_of(record) if record.key else content_id(record.value)
+            return Sample(name, record.value, label, Split(split) if split else None)
+        case "relabel":
+            return Relabel(id_of(record), clean_label(header(record, "label"), limits))
+        case "remove":
+            return Remove(id_of(record))
+        case "retire":
+            label = clean_name(header(record, "label"), "label", limits)
+            into = clean_label(header(record, "into"), limits) if "into" in record.headers else None
+            if into == label:
+                raise SampleError(f"{label!r} cannot be merged into itself: name another class")
+            return Retire(label, into)
+    return Marker(kind)
+
+
+def header(record: Record, name: str) -> str:
+    if name not in record.headers:
+        raise SampleError(f"the record has no {name}: add a `{name}` header")
+    return as_text(record.headers[name], name)
+
+
+def id_of(record: Record) -> str:
+    if not (name := normal_form(as_text(record.key or b"", "id"))):
+        raise SampleError("the record has no id: give it as the key")
+    return name
 
 
 def content_id(image: bytes) -> str:
@@ -125,6 +190,15 @@ def clean_name(text: str, what: str, limits: Limits) -> str:
     return name
 
 
+def clean_label(text: str, limits: Limits) -> str:
+    """A label that is to be taught."""
+    label = clean_name(text, "label", limits)
+    if limits.allowed_labels and label not in (allowed := _normal_forms(limits.allowed_labels)):
+        (nearest,) = get_close_matches(label, allowed, n=1, cutoff=0)
+        raise SampleError(f"{label!r} is not among the allowed labels: did you mean {nearest!r}?")
+    return label
+
+
 def check_upload_size(size: int, limits: Limits) -> None:
     if size > limits.max_upload_mb * MB:
         raise TooLargeError(
@@ -141,16 +215,21 @@ def check_class_count(count: int, limits: Limits) -> None:
         )
 
 
-def _text(raw: bytes, what: str) -> str:
+def as_text(raw: bytes, what: str) -> str:
     try:
         return raw.decode()
     except UnicodeDecodeError:
         raise SampleError(f"the {what} is not UTF-8: encode it as UTF-8") from None
 
 
-def _member(choices: type[Choice], raw: bytes, what: str) -> Choice:
-    text = _text(raw, what)
-    try:
-        return choices(text.strip().lower())
-    except ValueError:
-        raise SampleError(f"unknown {what} {text[:40]!r}: use {', '.join(choices)}") from None
+@cache
+def _normal_forms(names: Names) -> frozenset[str]:
+    return frozenset(map(normal_form, names))
+
+
+def _choice(record: Record, name: str, choices: Iterable[str]) -> str | None:
+    if not record.headers.get(name):
+        return None
+    if (word := (text := header(record, name)).strip().lower()) not in list(choices):
+        raise SampleError(f"unknown {name} {text[:40]!r}: use {', '.join(choices)}")
+    return word

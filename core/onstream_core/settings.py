@@ -1,5 +1,6 @@
 """Settings are declared once, as dataclass fields. Flags, variables and docs follow from them."""
 
+import csv
 import math
 import re
 import typing
@@ -12,6 +13,8 @@ from typing import Any, Literal, Self, dataclass_transform
 import msgspec
 
 from onstream_core.errors import SettingError
+
+Names = tuple[str, ...]
 
 MB = 1_000_000
 BROKER = r"([\w.-]+|\[[\w:.]+\])(:\d{1,5})?"
@@ -61,6 +64,8 @@ class Declaration:
             return "one of " + ", ".join(kinds)
         if typing.get_origin(kinds[0]) is Literal:
             return "one of " + ", ".join(typing.get_args(kinds[0]))
+        if Names in kinds:
+            return "a list of text, or text with commas"
         nouns = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
         noun = nouns.get(kinds[0], str(self.type))
         if self.low is None:
@@ -74,7 +79,7 @@ class Declaration:
         refusal = SettingError(f"{spelling(self.name)} must be {self.expects}{echo}")
         try:
             value = msgspec.convert(self._parse(given), self.type, strict=False)
-        except (ValueError, msgspec.ValidationError):
+        except (ValueError, csv.Error, msgspec.ValidationError):
             raise refusal from None
         bounded = self.low is not None and value is not None
         if bounded and not (self.low <= value <= self.high and value < math.inf):
@@ -82,9 +87,12 @@ class Declaration:
         return value
 
     def _parse(self, given: object) -> object:
+        kinds = {*(typing.get_args(self.type) or [self.type])}
+        if Names in kinds and isinstance(given, str):
+            rows = csv.reader(given.strip().splitlines(), skipinitialspace=True, strict=True)
+            return [name for row in rows for name in row if name.strip()]
         # Python reads numbers as people type them (.5, 10_000); msgspec takes only JSON's forms.
-        is_number = {int, float} & {*(typing.get_args(self.type) or [self.type])}
-        if not is_number or given is None or isinstance(given, int):
+        if not kinds & {int, float} or given is None or isinstance(given, int):
             return given
         text = str(given).strip()
         return int(text) if text.isdecimal() else float(text)
@@ -138,6 +146,7 @@ class Limits(Settings):
     )
     max_label_length: int = setting(256, "Most characters in a label or an id.", low=1)
     max_classes: int = setting(10_000, "Most classes.", low=1)
+    allowed_labels: Names | None = setting(None, "Refuse every other label.", flag=True)
 
 
 class Storage(Settings):
@@ -158,6 +167,9 @@ class Storage(Settings):
     )
     retain_mb: float = setting(
         100.0, "Old records that the embedded log keeps in each topic.", low=0
+    )
+    max_predictions_mb: float = setting(
+        1000.0, "Recorded predictions kept. On Kafka, in each partition that we create.", low=0
     )
 
     def __post_init__(self) -> None:

@@ -3,7 +3,7 @@
 import hashlib
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import PurePosixPath
@@ -26,6 +26,7 @@ class Snapshot:
     version: int
     samples_seen: int
     model: Model
+    withheld: bool = False
 
 
 class SnapshotStore:
@@ -62,6 +63,7 @@ class SnapshotStore:
             weights[name] = weights[name][: len(model.classes)]
         tree = {
             "samples_seen": snapshot.samples_seen,
+            "withheld": snapshot.withheld,
             "backbone": network.name,
             "blueprint": network.blueprint,
             "frozen": model.frozen,
@@ -79,6 +81,7 @@ class SnapshotStore:
             sha256=hashlib.sha256(data).hexdigest(),
             samples_seen=snapshot.samples_seen,
             time=time.time(),
+            withheld=snapshot.withheld,
         )
 
     def load(self, announced: Announcement) -> Snapshot:
@@ -93,17 +96,19 @@ class SnapshotStore:
         tree = archive.decode(data, "snapshot", name)
         preprocessing, classes = Preprocessing(**tree["preprocessing"]), tuple(tree["classes"])
         model = Model(self._network(tree), preprocessing, classes, tree["frozen"])
-        return Snapshot(version, tree["samples_seen"], model)
+        return Snapshot(version, tree["samples_seen"], model, tree["withheld"])
 
     def versions(self) -> list[int]:
         with self._reaching() as files:
             paths = files.ls(self._root, detail=False) if files.exists(self._root) else []
         return archive.numbers(map(PurePosixPath, paths))
 
-    def prune(self, keep: int) -> None:
-        for version in self.versions()[:-keep]:
-            with self._reaching() as files:
-                files.rm_file(self._path(version))
+    def prune(self, keep: Collection[int]) -> None:
+        """Delete every version but these."""
+        for version in self.versions():
+            if version not in keep:
+                with self._reaching() as files:
+                    files.rm_file(self._path(version))
 
     def _network(self, tree: dict[str, Any]) -> Classifier:
         name, frozen, weights = tree["backbone"], tree["frozen"], tree["weights"]

@@ -91,6 +91,11 @@ tests:
       - { series: 'onstream_model_timestamp_seconds{job="bad"}', values: 0x20 }
       - { series: 'onstream_model_samples{job="bad"}', values: 100x20 }
       - { series: 'onstream_samples_total{job="bad"}', values: 100+10x20 }
+      - { series: 'onstream_model_timestamp_seconds{job="pinned"}', values: 0x20 }
+      - { series: 'onstream_model_samples{job="pinned"}', values: 100x20 }
+      - { series: 'onstream_samples_total{job="pinned"}', values: 100+10x20 }
+      - { series: 'onstream_model_pinned{job="pinned"}', values: 1x20 }
+      - { series: 'onstream_model_withheld{job="pinned"}', values: 0x20 }
       - { series: 'onstream_model_timestamp_seconds{job="idle"}', values: 0x20 }
       - { series: 'onstream_model_samples{job="idle"}', values: 100x20 }
       - { series: 'onstream_samples_total{job="idle"}', values: 100x20 }
@@ -101,6 +106,25 @@ tests:
       - expr: count by (job) (ALERTS{alertname="OnstreamModelStale",alertstate="firing"})
         eval_time: 10m
         exp_samples: [{ labels: '{job="bad"}', value: 1 }]
+
+  - name: a withheld model, and trouble with late labels
+    interval: 1m
+    input_series:
+      - { series: 'onstream_model_withheld{job="bad"}', values: 0x5 1x5 }
+      - { series: 'onstream_model_withheld{job="brief"}', values: 0x7 1 0x2 }
+      - { series: 'onstream_feedback_total{job="bad",outcome="rejected"}', values: 0x5 3x5 }
+      - { series: 'onstream_feedback_total{job="fine",outcome="wrong"}', values: 0+5x10 }
+      - { series: 'onstream_join_up{job="bad"}', values: 1 0x10 }
+      - { series: 'onstream_join_pending{job="bad"}', values: 7x10 }
+      - { series: 'onstream_join_up{job="unused"}', values: 0x10 }
+      - { series: 'onstream_join_pending{job="unused"}', values: 0x10 }
+    promql_expr_test:
+      - expr: count by (alertname, job) (ALERTS{alertstate="firing"})
+        eval_time: 8m
+        exp_samples:
+          - { labels: '{alertname="OnstreamModelWithheld",job="bad"}', value: 1 }
+          - { labels: '{alertname="OnstreamLabelsRejected",job="bad"}', value: 1 }
+          - { labels: '{alertname="OnstreamJoinDown",job="bad"}', value: 1 }
 
   - name: one replica is away, or cut off from the bus
     interval: 1m

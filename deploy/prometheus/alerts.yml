@@ -35,6 +35,19 @@ groups:
         annotations:
           summary: Records are being set aside. The rejects topic has the reasons.
 
+      - alert: OnstreamModelWithheld
+        expr: max by (job) (onstream_model_withheld) == 1
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: The newest model is worse than a recent one, and is not served. Check the newest labels.
+
+      - alert: OnstreamLabelsRejected
+        expr: max by (job) (increase(onstream_feedback_total{outcome="rejected"}[10m])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: Late labels are being set aside. The rejects topic has the reasons.
+
   - name: onstream-operations
     rules:
       - alert: OnstreamLearnerStalled
@@ -56,17 +69,26 @@ groups:
         annotations:
           summary: The learner is {{ $value }} records behind, and losing ground. Lower updates_per_sample, or the rate.
 
-      # An old model is stale only if the learner knows more than it does.
+      # An old model is stale only if the learner knows more than it does, and nobody chose it.
       - alert: OnstreamModelStale
         expr: |
           max by (job) (
             time() - onstream_model_timestamp_seconds > 300
             and onstream_samples_total > onstream_model_samples
+            unless onstream_model_pinned + onstream_model_withheld > 0
           )
         for: 2m
         labels: { severity: critical }
         annotations:
           summary: The served model is behind the learner. Check the snapshot store, and both logs.
+
+      # A system that gets no late labels need not run the join.
+      - alert: OnstreamJoinDown
+        expr: max by (job) (onstream_join_up) == 0 and max by (job) (onstream_join_pending) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: A partition has no join worker, so its late labels wait.
 
       - alert: OnstreamBusDown
         expr: min by (job) (onstream_bus_up) == 0

@@ -12,7 +12,8 @@ from filelock import FileLock, Timeout
 from onstream_core.errors import StateError
 
 RESULT = "result.json"
-LEARNED = ("checkpoints", RESULT)
+GUARD = "guard.json"
+LEARNED = ("checkpoints", "daily", GUARD, RESULT)
 
 
 def safe_name(text: str) -> str:
@@ -42,7 +43,11 @@ def set_aside(folder: Path, names: tuple[str, ...] = LEARNED) -> Path | None:
     with claim(folder):
         if not (present := [name for name in names if (folder / name).exists()]):
             return None
-        aside = Path(tempfile.mkdtemp(prefix=time.strftime("old-%Y%m%d-%H%M%S-"), dir=folder))
+        aside = new_aside(folder)
         for name in present:
             (folder / name).rename(aside / name)
         return aside
+
+
+def new_aside(folder: Path) -> Path:
+    return Path(tempfile.mkdtemp(prefix=time.strftime("old-%Y%m%d-%H%M%S-"), dir=folder))

@@ -3,29 +3,32 @@
 import logging
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Protocol
 
 import torch
 
+from onstream_core.chores import Chore
 from onstream_core.errors import BusDownError, BusError, SampleError, StateError
+from onstream_core.images import Pixels
 from onstream_core.outages import Outage
 from onstream_core.records import Entry
 from onstream_core.settings import Limits
 from onstream_learner.checkpoints import Checkpoints
 from onstream_learner.learner import Learner
 from onstream_learner.reader import Log, Position, Reader
-from onstream_learner.resolving import resolve
+from onstream_learner.resolving import check_fit, resolve
 from onstream_learner.settings import LoopSettings
-from onstream_learner.state import State
 
 POLL = 0.02  # seconds
 RETRY = 0.5
 CORES = torch.get_num_threads()
 MOST_THREADS = 8  # A small batch cannot keep more busy.
+DECODERS = min(CORES, 4)
+DECODED_AHEAD = 8000  # bytes; a smaller file is decoded sooner than it could be handed over
 
 log = logging.getLogger(__name__)
 
@@ -54,9 +57,9 @@ class Loop:
     """Resumes from `folder`, which the caller has claimed."""
 
     def __init__(
-        self, log: Log, folder: Path, values: Mapping[str, Any], *, alone: bool = False
+        self, samples: Log, folder: Path, values: Mapping[str, Any], *, alone: bool = False
     ) -> None:
-        """`alone` says that no producer or API needs a core."""
+        """`alone` says that this is an experiment: no producer or API needs a core."""
         self.folder = folder
         self.settings = LoopSettings.pick(values)
         learning = resolve(values)
@@ -64,13 +67,18 @@ class Loop:
         spare = not (alone and learning.method == "frozen")
         torch.set_num_threads(self.settings.threads or min(max(CORES - spare, 1), MOST_THREADS))
         self.learner = Learner(learning, Limits.pick(values))
-        self.position = Position(log.identity)
+        self.learner.scoreboard.chore, self._saving = Chore(aside=True), Chore(aside=True)
+        self._decoders = ThreadPoolExecutor(DECODERS)
+        self._days = 0 if alone else self.settings.keep_days
+        self.position = Position(samples.identity)
         self.checkpoints = Checkpoints(folder)
         if checkpoint := self.checkpoints.load():
-            self._check_fit(checkpoint.learner)
+            check_fit(learning, checkpoint.learner["settings"], folder)
+            if checkpoint.learner["method_sha256"] != self.learner.method_sha256:
+                log.warning("the method's file has changed since learning began: see --fresh")
             self.learner.restore(checkpoint.learner, checkpoint.held_out)
             self.position = checkpoint.position
-        self.reader = Reader(log, self.position, skip_gap=self.settings.skip_gap)
+        self.reader = Reader(samples, self.position, skip_gap=self.settings.skip_gap)
         self.checkpoint_failures = 0
         self._skipped = self.settings.skipped
         self._tried_at, self._tried_records = time.monotonic(), self.position.records
@@ -78,6 +86,11 @@ class Loop:
     @_flushing_denormals()
     def run(self, listener: Listener, stop: threading.Event, *, until_end: bool) -> bool:
         """Learn until `stop`. With `until_end`, return True at an end that nothing follows."""
+        with self._saving, self._decoders, self.learner.scoreboard.chore:
+            self._follow(listener, stop, until_end=until_end)
+        return until_end and self.reader.ended
+
+    def _follow(self, listener: Listener, stop: threading.Event, *, until_end: bool) -> None:
         outage = Outage("The learner is waiting.", "the learner has the bus again")
         while not (stop.is_set() or (until_end and self.reader.ended)):
             try:
@@ -92,14 +105,13 @@ class Loop:
                 self._save()
                 raise
         self._save()
-        return until_end and self.reader.ended
 
     def _learn_some(self, listener: Listener, stop: threading.Event) -> bool:
         """Returns whether there were any records."""
         started = time.monotonic()
         entries = self.reader.fetch(self._skipped)
-        for entry in entries:
-            self._apply(entry, listener)
+        for entry, decoding in [(entry, self._decode_ahead(entry)) for entry in entries]:
+            self._apply(entry, decoding, listener)
             self.reader.advance(entry)
             if (entry.partition, entry.offset) == self._skipped:
                 self._save()  # so that the next start need not skip it again
@@ -112,12 +124,18 @@ class Loop:
             self._tick(listener, time.monotonic())
         return bool(entries)
 
-    def _apply(self, entry: Entry, listener: Listener) -> None:
+    def _decode_ahead(self, entry: Entry) -> Future[Pixels] | None:
+        image, skipped = entry.record.value, (entry.partition, entry.offset) == self._skipped
+        if len(image) < DECODED_AHEAD or skipped:
+            return None
+        return self._decoders.submit(self.learner.decode, image)
+
+    def _apply(self, entry: Entry, decoding: Future[Pixels] | None, listener: Listener) -> None:
         try:
             if (entry.partition, entry.offset) == self._skipped:
                 raise SampleError("passed over with --skip-record")
             if not self.reader.is_copy(entry):
-                self.learner.apply(entry.record)
+                self.learner.apply(entry.record, decoding.result if decoding else None)
         except SampleError as error:
             listener.reject(entry, str(error))
             self.position.rejected += 1
@@ -126,37 +144,34 @@ class Loop:
             raise
 
     def _tick(self, listener: Listener, now: float) -> None:
+        self.learner.collect_scores(wait=self.reader.ended)
         self._save_if_due(now)
         listener.tick(self, now)
 
     def _save_if_due(self, now: float) -> None:
         settings = self.settings
-        if (
+        due = (
             now - self._tried_at >= settings.checkpoint_seconds
             or self.position.records - self._tried_records >= settings.checkpoint_every
-        ):
-            try:
-                self._save()
-            except StateError as error:  # The log still has all that the last checkpoint lacks.
-                self.checkpoint_failures += 1
-                log.warning("%s", error)
+        )
+        if due and (write := self._prepare()):
+            self._saving.start(lambda: self._attempt(write))
+
+    def _attempt(self, write: Callable[[], None]) -> None:
+        try:
+            write()
+        except StateError as error:  # The log still has all that the last checkpoint lacks.
+            self.checkpoint_failures += 1
+            log.warning("%s", error)
 
     def _save(self) -> None:
-        self._tried_at, self._tried_records = time.monotonic(), self.position.records
-        if self.position.records > self.checkpoints.records_saved:
-            self.checkpoints.save(self.learner, self.position)
+        self.learner.collect_scores()
+        if write := self._prepare():
+            write()
 
-    def _check_fit(self, state: State) -> None:
-        saved = state["settings"]
-        changes = [
-            f"{name}={saved[name]} (now {value})"
-            for name, value in asdict(self.learner.settings).items()
-            if name != "device" and saved.get(name, value) != value
-        ]
-        if changes:
-            raise StateError(
-                f"{self.folder} was learned with {', '.join(changes)}: "
-                "give the same settings, or start anew with --fresh"
-            )
-        if state["method_sha256"] != self.learner.method_sha256:
-            log.warning("the method's file has changed since learning began: --fresh starts anew")
+    def _prepare(self) -> Callable[[], None] | None:
+        self._saving.wait()
+        self._tried_at, self._tried_records = time.monotonic(), self.position.records
+        if self.position.records <= self.checkpoints.records_saved:
+            return None
+        return self.checkpoints.prepare(self.learner, self.position, self._days)

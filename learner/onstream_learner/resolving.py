@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from onstream_core import pretrained
-from onstream_core.errors import SettingError
+from onstream_core.errors import SettingError, StateError
 from onstream_core.networks import BACKBONES
 from onstream_learner.methods import find_method
 from onstream_learner.presets import PRESETS
@@ -37,6 +38,23 @@ def resolve(given: Mapping[str, Any]) -> LearnerSettings:
         )
     settings.teacher_rates()  # checks mu and c2
     return settings
+
+
+def changes(now: Mapping[str, Any], saved: Mapping[str, Any]) -> list[str]:
+    """The settings that differ, of those that decide what is learned."""
+    return [
+        f"{name}={saved[name]} (now {value})"
+        for name, value in now.items()
+        if name != "device" and saved.get(name, value) != value
+    ]
+
+
+def check_fit(settings: LearnerSettings, saved: Mapping[str, Any], folder: Path) -> None:
+    if changed := changes(asdict(settings), saved):
+        raise StateError(
+            f"{folder} was learned with {', '.join(changed)}: "
+            "give the same settings, or start anew with --fresh"
+        )
 
 
 def find_device(name: str) -> str:

@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 import torch
+from msgspec.structs import replace
 
 from onstream_core import archive
 from onstream_core.hashing import digest
@@ -22,7 +23,8 @@ FORMAT = 1
 
 def report(loop: Loop, *, running: bool = True) -> Report:
     learner, history = loop.learner, loop.learner.scoreboard.history
-    vitals = learner.method.vitals()
+    vitals, known = learner.method.vitals(), learner.known
+    places = {row: place for place, row in enumerate(known.rows.values())}
     return Report(
         time=time.time(),
         running=running,
@@ -38,12 +40,12 @@ def report(loop: Loop, *, running: bool = True) -> Report:
         classes=tuple(
             ClassReport(
                 name=name,
-                samples_seen=learner.class_samples[number],
-                samples_in_memory=vitals.in_memory[number],
-                samples_in_fifo=vitals.in_fifo[number],
+                samples_seen=known.samples[row],
+                samples_in_memory=vitals.in_memory[row],
+                samples_in_fifo=vitals.in_fifo[row],
                 recall=history.recall.get(name),
             )
-            for number, name in enumerate(learner.classes)
+            for name, row in known.rows.items()
         ),
         accuracy=history.accuracy,
         a_auc=history.a_auc,
@@ -54,13 +56,21 @@ def report(loop: Loop, *, running: bool = True) -> Report:
         learning_rate=vitals.learning_rate,
         losses=vitals.losses,
         checkpoint_time=loop.checkpoints.saved_at,
-        trend=tuple(learner.trend.spans),
+        trend=tuple(
+            replace(span, arrivals={places[r]: n for r, n in span.arrivals.items() if r in places})
+            for span in learner.trend.spans
+        ),
+        corrections=learner.corrections,
+        other_labels=tuple(
+            name for name in (*known.labels, *known.aliases) if name not in known.rows
+        ),
     )
 
 
 def write_result(loop: Loop, stream_settings: Mapping[str, Any]) -> dict[str, Any]:
     learner, history = loop.learner, loop.learner.scoreboard.history
     method, device = learner.method, learner.method.device
+    weights = learner.model().network.state_dict() if learner.classes else {}
     result = {
         "format": FORMAT,
         "samples_seen": learner.samples_seen,
@@ -80,7 +90,7 @@ def write_result(loop: Loop, stream_settings: Mapping[str, Any]) -> dict[str, An
         "model_bytes": method.model_bytes,
         "seconds": round(loop.position.seconds, 3),
         "eval_seconds": round(learner.scoreboard.seconds, 3),
-        "weights_sha256": digest(learner.model().network.state_dict()),
+        "weights_sha256": digest(weights),
         "stream_sha256": learner.stream_sha256,
         "log": loop.position.log,
         "method_sha256": learner.method_sha256,

@@ -6,12 +6,13 @@ from contextlib import suppress
 from typing import Any
 
 from onstream_core.bus import Bus, open_bus
+from onstream_core.chores import Chore
 from onstream_core.errors import BusDownError
 from onstream_core.messages import Report, Topic
 from onstream_core.records import Fetch
 from onstream_core.settings import Storage
 from onstream_core.snapshots import SnapshotStore
-from onstream_learner import folder, results
+from onstream_learner import folder, restoring, results
 from onstream_learner.lease import Lease
 from onstream_learner.loop import Loop
 from onstream_learner.publisher import Publisher
@@ -45,12 +46,18 @@ def learn(
     """
     storage = Storage.pick(values)
     state, store = storage.state_folder, SnapshotStore(storage)
-    with open_bus(values) as bus, folder.claim(state):
+    with open_bus(values) as bus, folder.claim(state), Chore(aside=True) as chore:
         loop = Loop(Samples(bus), state, values)
         on_report(results.report(loop, running=False))
-        publisher = Publisher(bus, store, Lease(bus, state), on_report)
+        publisher = Publisher(bus, store, Lease(bus, state), on_report, chore)
         finished = loop.run(publisher, stop, until_end=until_end)
         result = results.write_result(loop, {}) if finished else None
         with suppress(BusDownError):  # All is saved, and the next start publishes it.
             publisher.sign_off(loop)
         return result
+
+
+def restore(values: Mapping[str, Any], date: str, offset: int | None) -> None:
+    state = Storage.pick(values).state_folder
+    with open_bus(values) as bus, folder.claim(state):
+        restoring.restore(Samples(bus), state, values, date, offset)

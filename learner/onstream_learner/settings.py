@@ -149,7 +149,16 @@ class LoopSettings(Settings):
         None, "Set aside the record at [PARTITION:]OFFSET, unread.", flag=True
     )
     publish_seconds: float = setting(5.0, "Seconds between snapshots while learning.", low=0.01)
-    keep_snapshots: int = setting(5, "Snapshots kept.", low=2)
+    keep_snapshots: int = setting(5, "Newest snapshots kept.", low=2)
+    keep_hours: int = setting(12, "Earlier hours whose last snapshot is kept too.", low=0)
+    keep_days: int = setting(3, "Daily checkpoints kept, for --restore.", low=0)
+    max_accuracy_drop: float | None = setting(
+        None,
+        "Withhold a model whose accuracy is this far below the best recent one: 0.05 is 5 points.",
+        low=0,
+        high=1,
+        flag=True,
+    )
     threads: int | None = setting(
         None,
         "The learner's CPU threads. Default: all cores but one (all, in a frozen `run`), up to 8.",

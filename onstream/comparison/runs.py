@@ -14,7 +14,7 @@ from onstream_core.errors import DataError, SettingError, StateError
 from onstream_core.settings import Limits
 from onstream_learner.folder import RESULT, safe_name
 from onstream_learner.methods.own import source_sha256
-from onstream_learner.resolving import resolve
+from onstream_learner.resolving import changes, resolve
 from onstream_learner.settings import LearnerSettings
 from onstream_producer.datasets import Dataset
 from onstream_producer.settings import StreamSettings
@@ -54,13 +54,7 @@ class Run:
             return "another stream"
         if result["method_sha256"] != source_sha256(self.settings.method):
             return "another version of its method's file"
-        then = result["config"]
-        changes = [
-            f"{name}={then[name]}"
-            for name, value in asdict(self.settings).items()
-            if name != "device" and then.get(name, value) != value
-        ]
-        return ", ".join(changes) or None
+        return ", ".join(changes(asdict(self.settings), result["config"])) or None
 
 
 def plan(recipe: Recipe, out: Path) -> list[Run]:

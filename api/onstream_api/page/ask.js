@@ -11,7 +11,7 @@ let status = { classes: [], model_version: null };
 
 async function ask() {
   const asked = question;
-  const reply = await call("predict", asked.image).catch((error) => ({ error }));
+  const reply = await call("predict?record=false", asked.image).catch((error) => ({ error }));
   if (asked !== question) return;
   const rows = (reply.top ?? []).map(({ label, probability }) =>
     html(
@@ -76,6 +76,19 @@ for (const type of ["dragover", "dragleave", "drop"]) {
     if (type === "drop") choose(event.dataTransfer.files[0]);
   });
 }
+byId("unlock").addEventListener("submit", (event) => {
+  event.preventDefault();
+  sessionStorage.setItem("token", byId("token").value.trim());
+  event.target.reset();
+  event.target.hidden = true;
+  call("samples").then(
+    (newest) => {
+      say("taught", "");
+      showSamples(newest);
+    },
+    () => say("taught", "That is not the API's token.", true),
+  );
+});
 byId("teach").addEventListener("submit", (event) => {
   event.preventDefault();
   const label = byId("label").value.trim();

@@ -7,6 +7,12 @@ export const percent = (share, digits = 0) =>
 
 export const whole = (count) => count?.toLocaleString("en") ?? "–";
 
+export function duration(seconds) {
+  if (seconds == null) return "–";
+  const [unit, size] = Object.entries({ d: 86_400, h: 3600, min: 60 }).find(([, size]) => seconds >= size) ?? ["s", 1];
+  return `${(seconds / size).toFixed(1)} ${unit}`;
+}
+
 /** A `colour` becomes the CSS variable of that name. */
 function filled(node, { colour, ...attributes }, children) {
   if (colour) node.style.setProperty("--colour", colour);

@@ -4,7 +4,7 @@ import { call } from "./api.js";
 import { follow, showSamples } from "./ask.js";
 import { showHistory } from "./charts.js";
 import { showClasses } from "./classes.js";
-import { byId, percent, say, whole } from "./dom.js";
+import { byId, duration, percent, say, whole } from "./dom.js";
 
 const IDLE_AFTER = 5000; // milliseconds
 let progress = { samples: null, at: -Infinity };
@@ -35,8 +35,12 @@ function showStatus(status) {
 }
 
 async function refresh() {
-  const [status, classes, history] = await Promise.all([call("status"), call("classes"), call("history")]);
+  const [status, classes, history, feedback] = await Promise.all(
+    ["status", "classes", "history", "feedback"].map((path) => call(path)),
+  );
   showStatus(status);
+  say("served", percent(feedback.accuracy, 1));
+  say("delay", duration(feedback.median_delay_seconds));
   for (const name of ["accuracy", "a_auc", "klr", "kgr"]) say(name, percent(history.at(-1)?.[name], 1));
   showClasses(classes);
   showHistory(history, status.classes);

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from onstream_core.bus.base import Bus
-from onstream_core.bus.embedded import EmbeddedBus
+from onstream_core.bus.embedded import FILE, EmbeddedBus
 from onstream_core.bus.kafka_settings import KafkaSettings
 from onstream_core.settings import Storage
 
-__all__ = ["Bus", "KafkaSettings", "open_bus"]
+__all__ = ["Bus", "KafkaSettings", "has_bus", "open_bus"]
 
 
 def open_bus(values: Mapping[str, Any]) -> Bus:
@@ -19,3 +19,8 @@ def open_bus(values: Mapping[str, Any]) -> Bus:
     from onstream_core.bus.kafka import KafkaBus
 
     return KafkaBus(storage, KafkaSettings.pick(values))
+
+
+def has_bus(storage: Storage) -> bool:
+    """False where opening the bus would start a new embedded log."""
+    return bool(storage.brokers) or (storage.bus_folder / FILE).exists()

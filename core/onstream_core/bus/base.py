@@ -4,8 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Self, TypeVar
 
-import msgspec
-
 from onstream_core.messages import Message, Topic
 from onstream_core.records import Fetch, Record
 
@@ -16,7 +14,7 @@ class Bus(ABC):
     """Safe to share between threads. Every call ends in bounded time.
 
     A call raises `BusDownError` if trying again later may help, and `BusError` if it will not.
-    Only `samples` can have more than one partition.
+    Only the `PARTITIONED` topics can have more than one partition.
     """
 
     identity: str  # differs where the same offsets are known to mean other records
@@ -50,10 +48,7 @@ class Bus(ABC):
         """The topic's last record, unless there is none or it is no such message."""
         (held,) = self.offsets(kind.topic)
         entries = self.read(kind.topic, {0: held[-1]}, 1).entries if held else []
-        try:
-            return kind.parse(entries[0].record) if entries else None
-        except msgspec.DecodeError:
-            return None
+        return kind.parse(entries[0].record) if entries else None
 
     def __enter__(self) -> Self:
         return self

@@ -15,6 +15,7 @@ from onstream_core.messages import Topic
 from onstream_core.records import Fetch, Record
 from onstream_core.settings import MB, Storage
 
+FILE = "log.sqlite"
 FORMAT = 1
 TIMEOUT = 10  # seconds to wait for another writer
 
@@ -48,7 +49,7 @@ COMMIT;
 class EmbeddedBus(Bus):
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
-        self._path = storage.bus_folder / "log.sqlite"
+        self._path = storage.bus_folder / FILE
         self._lock = threading.Lock()
         storage.bus_folder.mkdir(parents=True, exist_ok=True)
         # SQLite does not wait its turn to switch a new file to WAL, so first openers take turns.
@@ -83,7 +84,7 @@ class EmbeddedBus(Bus):
             db.executemany("INSERT INTO records VALUES (?, ?, ?, ?, ?, ?)", rows)
             db.execute("UPDATE topics SET stop = ?, size = ? WHERE name = ?", (stop, size, name))
             if topic is not Topic.SAMPLES:
-                self._trim(name, before=stop - 1)
+                self._trim(topic, before=stop - 1)
 
     def read(self, topic: Topic, offsets: Mapping[int, int], limit: int) -> Fetch:
         name, offset = self._storage.topic(topic), offsets[0]
@@ -109,7 +110,7 @@ class EmbeddedBus(Bus):
         name = self._storage.topic(Topic.SAMPLES)
         with self._transaction("IMMEDIATE") as db:
             db.execute("UPDATE topics SET read = ? WHERE name = ?", (sum(read), name))
-            self._trim(name, before=sum(saved))
+            self._trim(Topic.SAMPLES, before=sum(saved))
 
     def close(self) -> None:
         with self._lock:
@@ -133,12 +134,14 @@ class EmbeddedBus(Bus):
                 "let the learner catch up, or raise max_unread_mb"
             )
 
-    def _trim(self, name: str, before: int) -> None:
+    def _trim(self, topic: Topic, before: int) -> None:
+        storage = self._storage
+        retain = storage.max_predictions_mb if topic is Topic.PREDICTIONS else storage.retain_mb
         self._db.execute(
             "DELETE FROM records INDEXED BY records_by_start "
             "WHERE topic = :name AND offset < :before "
             "AND start < (SELECT size FROM topics WHERE name = :name) - :retain",
-            {"name": name, "before": before, "retain": self._storage.retain_mb * MB},
+            {"name": storage.topic(topic), "before": before, "retain": retain * MB},
         )
 
     @contextmanager

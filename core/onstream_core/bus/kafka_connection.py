@@ -13,12 +13,13 @@ from aiokafka.conn import collect_hosts, create_conn
 
 from onstream_core.bus.kafka_settings import MAX_MESSAGE, KafkaSettings
 from onstream_core.errors import BusError, OffsetError, UnreadableError
-from onstream_core.messages import Topic
+from onstream_core.messages import JOINED, PARTITIONED, Topic
 from onstream_core.records import Entry, Fetch, Marker, Record
 from onstream_core.settings import Storage
 
 FETCH_WAIT_MS = 100
 RECOUNT_EVERY = 5  # seconds between looks for new partitions
+FETCH_BYTES: dict[str, int] = {Topic.PREDICTIONS: 64 * 1024}  # They are read here and there.
 BROKER_DEFAULT = -1
 PROBE, COMMITTER = "probe", "committer"  # consumers that read no records
 
@@ -34,11 +35,12 @@ class Connection:
         self._consumers: dict[str, AIOKafkaConsumer] = {}  # by topic, or PROBE or COMMITTER
         self._positions: dict[TopicPartition, int] = {}
         self._locks: defaultdict[object, asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._sample_partitions, self._counted_at = 0, 0.0
+        self._counts: dict[Topic, int] = {}  # of partitions
+        self._counted_at = 0.0
 
     async def open(self) -> None:
         """Connect, and create the topics that are missing. After that it does nothing."""
-        if self._sample_partitions:
+        if self._counts:
             return
         try:
             await self._admin.start()
@@ -57,7 +59,7 @@ class Connection:
             if len(await producer.partitions_for(name)) < len(partitions):
                 await producer.client.force_metadata_update()
             for record in records:
-                everywhere = Marker.of(record) or len(partitions) == 1
+                everywhere = (topic is Topic.SAMPLES and Marker.of(record)) or len(partitions) == 1
                 # Otherwise the key chooses, so that an id and its repeats stay in order.
                 for partition in [p.partition for p in partitions] if everywhere else [None]:
                     headers = list(record.headers.items())
@@ -132,11 +134,20 @@ class Connection:
     async def _create_topics(self) -> bool:
         """Returns whether any was missing."""
         present = set(await self._admin.list_topics())
+        names = {topic: self._storage.topic(topic) for topic in Topic}
+        found = await self._describe([topic for topic in JOINED if names[topic] in present])
+        joined = max(found.values(), default=self._settings.kafka_join_partitions)
         missing = [
             # aiokafka lets the default through only beside an assignment, which may be empty.
-            NewTopic(name, 1, BROKER_DEFAULT, {}, self._settings.topic_config(topic))
-            for topic in Topic
-            if (name := self._storage.topic(topic)) not in present
+            NewTopic(
+                name,
+                joined if topic in JOINED else 1,
+                BROKER_DEFAULT,
+                {},
+                self._settings.topic_config(topic, self._storage),
+            )
+            for topic, name in names.items()
+            if name not in present
         ]
         outcomes = (await self._admin.create_topics(missing)).topic_errors if missing else []
         for name, code, *_ in outcomes:
@@ -155,15 +166,21 @@ class Connection:
         return bool(missing)
 
     async def _count_partitions(self) -> None:
-        (topic,) = await self._admin.describe_topics([self._storage.topic(Topic.SAMPLES)])
-        if topic["error_code"]:
-            raise errors.for_code(topic["error_code"])()
-        self._sample_partitions, self._counted_at = len(topic["partitions"]), time.monotonic()
+        self._counts, self._counted_at = await self._describe(PARTITIONED), time.monotonic()
+
+    async def _describe(self, topics: Sequence[Topic]) -> dict[Topic, int]:
+        """How many partitions each has."""
+        by_name, counts = {self._storage.topic(topic): topic for topic in topics}, {}
+        for found in await self._admin.describe_topics([*by_name]) if topics else []:
+            if found["error_code"]:
+                raise errors.for_code(found["error_code"])()
+            counts[by_name[found["topic"]]] = len(found["partitions"])
+        return counts
 
     async def _partitions(self, topic: Topic) -> list[TopicPartition]:
-        if topic is Topic.SAMPLES and time.monotonic() - self._counted_at >= RECOUNT_EVERY:
+        if topic in PARTITIONED and time.monotonic() - self._counted_at >= RECOUNT_EVERY:
             await self._count_partitions()
-        count = self._sample_partitions if topic is Topic.SAMPLES else 1
+        count = self._counts.get(topic, 1)
         return [TopicPartition(self._storage.topic(topic), number) for number in range(count)]
 
     async def _ends(self, partitions: list[TopicPartition]) -> dict[TopicPartition, int]:
@@ -213,6 +230,7 @@ class Connection:
             auto_offset_reset="none",  # The other choices jump over expired offsets in silence.
             isolation_level="read_committed",
             fetch_max_wait_ms=FETCH_WAIT_MS,
+            max_partition_fetch_bytes=FETCH_BYTES.get(role, 1024 * 1024),
             **self._shared,
         )
         await consumer.start()

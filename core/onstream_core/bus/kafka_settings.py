@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from onstream_core.errors import SettingError
 from onstream_core.messages import Topic
-from onstream_core.settings import MB, Settings, setting
+from onstream_core.settings import MB, Settings, Storage, setting
 
 DAY_MS = 86_400_000
 MAX_MESSAGE = 16 * MB  # a report on 10,000 classes with long names
@@ -33,7 +33,10 @@ class KafkaSettings(Settings):
     kafka_group: str | None = setting(None, "Group that lag tools see. Default: PREFIX.learner.")
     kafka_timeout: float = setting(10.0, "Seconds before a silent broker counts as down.", low=1)
     kafka_retention_days: float = setting(
-        7.0, "Of `samples` and `rejects`, if onstream creates them.", low=0.001, high=1e6
+        7.0, "Of the topics that are not compacted, if we create them.", low=0.001, high=1e6
+    )
+    kafka_join_partitions: int = setting(
+        1, "Of `predictions` and `labels`, if we create them: the most join workers.", low=1
     )
 
     def connection(self) -> dict[str, Any]:
@@ -58,11 +61,15 @@ class KafkaSettings(Settings):
             "sasl_plain_password": self.kafka_password,
         }
 
-    def topic_config(self, topic: Topic) -> dict[str, str]:
-        if topic in (Topic.SAMPLES, Topic.REJECTS):
-            retention = int(self.kafka_retention_days * DAY_MS)
-            return {"cleanup.policy": "delete", "retention.ms": str(retention)}
-        # Only the last message matters, and compaction keeps it however old it gets.
+    def topic_config(self, topic: Topic, storage: Storage) -> dict[str, str]:
+        retention = int(self.kafka_retention_days * DAY_MS)
+        by_age = {"cleanup.policy": "delete", "retention.ms": str(retention)}
+        if topic in (Topic.SAMPLES, Topic.REJECTS, Topic.LABELS):
+            return by_age
+        if topic is Topic.PREDICTIONS:
+            cap = int(storage.max_predictions_mb * MB)
+            return by_age | {"retention.bytes": str(cap), "segment.bytes": str(100 * MB)}
+        # Only a key's last message matters, and compaction keeps it however old it gets.
         return {
             "cleanup.policy": "compact",
             "segment.ms": str(DAY_MS // 24),

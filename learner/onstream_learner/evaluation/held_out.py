@@ -1,6 +1,6 @@
 """The samples that are kept from training."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -8,46 +8,78 @@ from numpy.typing import NDArray
 
 from onstream_learner.state import State
 
+Numbers = NDArray[np.int64]
+
+COLUMNS = ("labels", "keys", "arrivals")
+
+
+class View(NamedTuple):
+    """The samples as they were at one moment, for another thread to read."""
+
+    images: list[NDArray[Any]]
+    labels: Numbers
+    keys: Numbers
+    arrivals: Numbers  # which, unlike keys, never repeat
+
 
 class HeldOut:
     """When it is full, a newcomer replaces the oldest sample of the largest class."""
 
     def __init__(self, capacity: int) -> None:
-        self._capacity = capacity
         self.images: list[NDArray[Any]] = []  # by slot: pixels, or a frozen backbone's features
-        self._labels = np.zeros(capacity, np.int64)
-        self._arrivals = np.zeros(capacity, np.int64)
-        self.added = 0
+        self._table = np.zeros((len(COLUMNS), capacity), np.int64)
+        self.changes = 0
 
     def __len__(self) -> int:
         return len(self.images)
 
-    @property
-    def labels(self) -> NDArray[np.int64]:
-        return self._labels[: len(self)]
+    def __contains__(self, key: int) -> bool:
+        return key in self.keys
 
-    def add(self, image: NDArray[Any], label: int) -> int:
-        """Returns the slot that the sample took."""
-        if (slot := len(self)) < self._capacity:
+    @property
+    def labels(self) -> Numbers:
+        return self._table[0, : len(self)]
+
+    @property
+    def keys(self) -> Numbers:
+        return self._table[1, : len(self)]
+
+    def view(self) -> View:
+        return View([*self.images], *self._table[:, : len(self)].copy())
+
+    def add(self, image: NDArray[Any], label: int, key: int) -> None:
+        labels, _, arrivals = self._table
+        if (slot := len(self)) < len(labels):
             self.images.append(image)
         else:
-            class_size = np.bincount(np.append(self._labels, label))[self._labels]
+            class_size = np.bincount(np.append(labels, label))[labels]
             largest = np.flatnonzero(class_size == class_size.max())
-            slot = int(largest[self._arrivals[largest].argmin()])
+            slot = int(largest[arrivals[largest].argmin()])
             self.images[slot] = image
-        self._labels[slot], self._arrivals[slot] = label, self.added
-        self.added += 1
-        return slot
+        self._table[:, slot] = label, key, self.changes
+        self.changes += 1
+
+    def relabel(self, chosen: NDArray[np.bool], label: int) -> None:
+        self.labels[chosen] = label
+        self.changes += 1
+
+    def remove(self, key: int) -> None:
+        self.drop(self.keys == key)
+
+    def drop(self, chosen: NDArray[np.bool]) -> None:
+        if chosen.any():
+            kept = np.flatnonzero(~chosen)
+            self._table[:, : len(kept)] = self._table[:, kept]
+            self.images = [self.images[slot] for slot in kept]
+            self.changes += 1
 
     def state(self) -> State:
-        return {
+        columns = zip(COLUMNS, self._table[:, : len(self)], strict=True)
+        return {name: torch.tensor(column) for name, column in columns} | {
             "images": torch.from_numpy(np.array(self.images)),
-            "labels": torch.from_numpy(self._labels),
-            "arrivals": torch.from_numpy(self._arrivals),
-            "added": self.added,
+            "changes": self.changes,
         }
 
     def restore(self, state: State) -> None:
-        self.images = list(state["images"].numpy())
-        self._labels, self._arrivals = state["labels"].numpy(), state["arrivals"].numpy()
-        self.added = state["added"]
+        self.images, self.changes = list(state["images"].numpy()), state["changes"]
+        self._table[:, : len(self)] = [state[name].numpy() for name in COLUMNS]

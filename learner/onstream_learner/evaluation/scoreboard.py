@@ -1,6 +1,7 @@
 """When a model is evaluated, and on what."""
 
 import time
+from collections.abc import Iterator
 from typing import Any, Protocol
 
 import msgspec
@@ -8,10 +9,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from onstream_core.chores import Chore
 from onstream_core.model import CHUNK
 from onstream_core.records import Marker
 from onstream_learner.evaluation import knowledge
-from onstream_learner.evaluation.held_out import HeldOut
+from onstream_learner.evaluation.held_out import HeldOut, View
 from onstream_learner.evaluation.history import History, Point
 from onstream_learner.evaluation.knowledge import Labels
 from onstream_learner.settings import LearnerSettings
@@ -29,18 +31,40 @@ class Answerer(Protocol):
         """A score for each class."""
 
 
+def scores(model: Answerer, view: View, slots: Labels) -> Iterator[NDArray[np.float32]]:
+    """[n, classes] for these slots, some at a time."""
+    for start in range(0, len(slots), 16 * CHUNK):
+        yield model.predict(np.stack([view.images[n] for n in slots[start : start + 16 * CHUNK]]))
+
+
 class Scoreboard:
     def __init__(self, settings: LearnerSettings) -> None:
         self._settings = settings
         self.held_out = HeldOut(settings.max_held_out)
         self.history = History()
         self.seconds = 0.0
+        self.chore = Chore(aside=False)  # Until it is free, the history is its to write.
         # Its own numbering, since it holds classes that the model has yet to meet.
-        self._numbers: dict[str, int] = {}
-        self._earlier_answers = np.full(settings.max_held_out, UNANSWERED)  # by slot
+        self.numbers: dict[str, int] = {}
+        self._earlier = np.empty((2, 0), np.int64)  # arrivals, and their last compared answers
 
-    def hold(self, image: NDArray[Any], label: str) -> None:
-        self._earlier_answers[self.held_out.add(image, self._number(label))] = UNANSWERED
+    def hold(self, image: NDArray[Any], label: str, key: int) -> None:
+        self.held_out.add(image, self._number(label), key)
+
+    def holds(self, label: str) -> bool:
+        return self._number(label) in self.held_out.labels
+
+    def relabel(self, key: int, label: str) -> None:
+        self.held_out.relabel(self.held_out.keys == key, self._number(label))
+
+    def retire(self, label: str, into: str | None) -> None:
+        self.chore.wait()
+        chosen, answers = self.held_out.labels == self._number(label), self._earlier[1]
+        if into is None:
+            self.held_out.drop(chosen)
+        else:
+            self.held_out.relabel(chosen, self._number(into))
+            answers[answers == self._number(label)] = self._number(into)
 
     def due(self, samples_seen: int) -> bool:
         """Regularly, and before the first regular time at 8, 16, 24, 32, 48, 64, 96, … samples."""
@@ -50,46 +74,15 @@ class Scoreboard:
 
     def evaluate(self, model: Answerer, samples_seen: int, marker: Marker | None = None) -> None:
         """Score the model. A boundary also scores each task, and the end gives A_last."""
-        started, history, truth = time.perf_counter(), self.history, self.held_out.labels
         numbers = np.array([self._number(name) for name in model.classes])
-        learned = np.isin(truth, numbers)
-        previous = history.curve[-1].samples_seen if history.curve else 0
-        is_new = samples_seen > previous
-        compare = is_new and self._comparison_due(samples_seen)
-
-        # A class that the model has not met is always answered wrongly; only KLR needs to know how.
-        answers = self._answer(model, numbers, learned | compare)
-        right = answers == truth
-        point = Point(samples_seen, float(right[learned].mean()) if learned.any() else None)
-        totals, hits = np.bincount(truth), np.bincount(truth, right)
-        history.recall = {
-            name: float(hits[number] / totals[number])
-            for name, number in zip(model.classes, numbers, strict=True)
-            if number < len(totals) and totals[number]
-        }
-        if marker is Marker.END:
-            history.a_last = float(right.mean())
-        if marker is Marker.BOUNDARY or (marker and history.tasks.count):
-            size = len(self._numbers)
-            history.tasks.close(
-                np.bincount(truth, right, size)[numbers], np.bincount(truth, None, size)[numbers]
-            )
-        if compare:
-            point.klr, point.kgr = self._compare(answers, samples_seen, len(model.classes))
-        if not is_new:
-            history.curve[-1].accuracy = point.accuracy
-        else:
-            history.plot(point, self._settings.max_curve)
-            if samples_seen % self._settings.eval_every == 0:
-                history.regular_accuracy.add(point.accuracy)
-            else:
-                history.early_accuracy.add(point.accuracy, weight=samples_seen - previous)
-        self.seconds += time.perf_counter() - started
+        view = self.held_out.view()
+        self.chore.start(lambda: self._score(model, numbers, view, samples_seen, marker))
 
     def samples_of(self, classes: tuple[str, ...], most: int) -> tuple[NDArray[Any], Labels]:
         """Held-out samples of these classes, evenly spread, and each one's place in `classes`."""
-        places = np.full(len(self._numbers), UNANSWERED)
-        places[[self._numbers[name] for name in classes]] = range(len(classes))
+        numbers = [self._number(name) for name in classes]
+        places = np.full(len(self.numbers), UNANSWERED)
+        places[numbers] = range(len(classes))
         labels = places[self.held_out.labels]
         slots = np.flatnonzero(labels != UNANSWERED)
         slots = slots[:: 1 + (len(slots) - 1) // most or 1]
@@ -100,18 +93,54 @@ class Scoreboard:
         return {
             "history": msgspec.to_builtins(self.history),
             "seconds": self.seconds,
-            "names": list(self._numbers),
-            "earlier_answers": torch.from_numpy(self._earlier_answers),
+            "names": list(self.numbers),
+            "earlier": torch.tensor(self._earlier),
         }
 
     def restore(self, state: State) -> None:
         self.history = msgspec.convert(state["history"], History)
         self.seconds = state["seconds"]
-        self._numbers = {name: number for number, name in enumerate(state["names"])}
-        self._earlier_answers = state["earlier_answers"].numpy()
+        self.numbers = {name: number for number, name in enumerate(state["names"])}
+        self._earlier = state["earlier"].numpy()
 
     def _number(self, name: str) -> int:
-        return self._numbers.setdefault(name, len(self._numbers))
+        return self.numbers.setdefault(name, len(self.numbers))
+
+    def _score(
+        self, model: Answerer, numbers: Labels, view: View, samples_seen: int, marker: Marker | None
+    ) -> None:
+        started, history, truth = time.perf_counter(), self.history, view.labels
+        learned = np.isin(truth, numbers)
+        previous = history.curve[-1].samples_seen if history.curve else 0
+        is_new = samples_seen > previous
+        compare = is_new and self._comparison_due(samples_seen)
+
+        # A class that the model has not met is always answered wrongly; only KLR needs to know how.
+        answers, slots = np.full(len(truth), UNANSWERED), np.flatnonzero(learned | compare)
+        answers[slots] = numbers[[n for some in scores(model, view, slots) for n in some.argmax(1)]]
+        right = answers == truth
+        point = Point(samples_seen, float(right[learned].mean()) if learned.any() else None)
+        hits, totals = (np.bincount(truth, w, numbers.max() + 1)[numbers] for w in (right, None))
+        history.recall = {
+            name: float(hit / total)
+            for name, hit, total in zip(model.classes, hits, totals, strict=True)
+            if total
+        }
+        if marker is Marker.END:
+            history.a_last = float(right.mean())
+        if marker is Marker.BOUNDARY or (marker and history.tasks.count):
+            history.tasks.close(hits, totals)
+        if compare:
+            point.klr, point.kgr = self._compare(view, answers, samples_seen, len(numbers))
+        if not is_new:
+            history.curve[-1].accuracy = point.accuracy
+        else:
+            history.plot(point, self._settings.max_curve)
+            if samples_seen % self._settings.eval_every == 0:
+                history.regular_accuracy.add(point.accuracy)
+            else:
+                history.early_accuracy.add(point.accuracy, weight=samples_seen - previous)
+        self.seconds += time.perf_counter() - started
 
     def _comparison_due(self, samples_seen: int) -> bool:
         """Regularly, and before the first regular time at 32, 64, 128, … samples."""
@@ -119,23 +148,15 @@ class Scoreboard:
         early = FIRST_COMPARISON <= samples_seen <= every // 2 and samples_seen.bit_count() == 1
         return early or samples_seen % every == 0
 
-    def _answer(self, model: Answerer, numbers: Labels, wanted: NDArray[np.bool]) -> Labels:
-        answers = np.full(len(self.held_out), UNANSWERED)
-        slots = np.flatnonzero(wanted)
-        for start in range(0, len(slots), 16 * CHUNK):
-            some = slots[start : start + 16 * CHUNK]
-            images = np.stack([self.held_out.images[slot] for slot in some])
-            answers[some] = numbers[model.predict(images).argmax(1)]
-        return answers
-
-    def _compare(self, answers: Labels, samples_seen: int, classes_seen: int) -> knowledge.Ratios:
+    def _compare(
+        self, view: View, answers: Labels, samples_seen: int, classes_seen: int
+    ) -> knowledge.Ratios:
         """Updates the latest ratios, and returns those for the curve."""
-        settings, history, truth = self._settings, self.history, self.held_out.labels
-        earlier = self._earlier_answers[: len(truth)]
-        shared = earlier != UNANSWERED
+        settings, history, truth = self._settings, self.history, view.labels
+        _, now, then = np.intersect1d(view.arrivals, self._earlier[0], return_indices=True)
         ratios = knowledge.Ratios(None, None)
-        if shared.any():
-            columns = truth[shared], earlier[shared], answers[shared]
+        if len(now):
+            columns = truth[now], self._earlier[1, then], answers[now]
             ratios = knowledge.ratios(settings.estimator, *columns, classes_seen)
         history.klr, history.kgr = ratios
         if samples_seen == settings.knowledge_every:
@@ -145,5 +166,5 @@ class Scoreboard:
         if samples_seen % settings.knowledge_every == 0:
             history.mean_klr.add(ratios.klr)
             history.mean_kgr.add(ratios.kgr)
-        earlier[:] = answers
+        self._earlier = np.stack([view.arrivals, answers])
         return ratios

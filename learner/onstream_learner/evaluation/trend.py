@@ -28,10 +28,12 @@ class Trend(Struct):
         span.samples_seen += 1
         span.arrivals[label] = span.arrivals.get(label, 0) + 1
 
-    def score(self, history: History) -> None:
-        for name in "accuracy", "a_auc", "klr", "kgr":
-            score = getattr(history, name)
-            setattr(self.spans[-1], name, score and round(score, 4))
+    def score(self, history: History, since: int) -> None:
+        """The scores are of an evaluation that began after `since` samples."""
+        for span in (span for span in self.spans if span.samples_seen >= since):
+            for name in "accuracy", "a_auc", "klr", "kgr":
+                score = getattr(history, name)
+                setattr(span, name, score and round(score, 4))
 
     def _open_span(self) -> None:
         spans = self.spans

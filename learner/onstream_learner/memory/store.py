@@ -24,6 +24,9 @@ class Store:
     def put(self, slot: int, pixels: Pixels) -> None:
         self.pixels[slot].copy_(torch.from_numpy(pixels), non_blocking=True)
 
+    def erase(self, slots: Indices) -> None:
+        self.pixels.index_fill_(0, upload(slots, self.pixels.device), 0)
+
     def gather(self, slots: Indices) -> Tensor:
         return self.pixels.index_select(0, upload(slots, self.pixels.device))
 

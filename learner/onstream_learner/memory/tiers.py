@@ -44,6 +44,10 @@ class Memory:
             self.long = np.append(self.long, slot)
         return slot
 
+    def drop(self, slots: Indices) -> None:
+        self.labels[slots] = FREE
+        self.short, self.long = (tier[~np.isin(tier, slots)] for tier in (self.short, self.long))
+
     def flush(self) -> None:
         """Empty the FIFO into the long-term tier, as at a task boundary."""
         while len(self.short):

@@ -54,8 +54,13 @@ class Confidence:
         rows, columns, samples = upload(cells, self._recent.device).unbind(1)
         self._recent[rows, columns] = probabilities[samples, rows].nan_to_num()
 
+    def forget(self, label: int) -> None:
+        if label < len(self._arrivals):
+            self._arrivals[label] = 0
+
     def means(self) -> Tensor:
-        return self._recent.nanmean(1)
+        """Of the classes that have arrivals. One that a correction made has none at first."""
+        return self._recent[upload(np.flatnonzero(self._arrivals), self._recent.device)].nanmean(1)
 
     def state(self) -> State:
         return {"recent": self._recent, "arrivals": self._arrivals}

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from onstream_core.images import Pixels
@@ -17,14 +18,15 @@ from onstream_learner.augmentation import Augmentation
 from onstream_learner.memory import Memory, Store
 from onstream_learner.memory.policies import Indices
 from onstream_learner.methods.class_means import class_means
-from onstream_learner.methods.strategy import Strategy, Vitals
+from onstream_learner.methods.strategy import Rows, Strategy, Vitals
 from onstream_learner.methods.student import Student
 from onstream_learner.settings import LearnerSettings
 from onstream_learner.state import State
 from onstream_learner.tensors import upload
 
 LOSS_SPAN = 50  # updates over which the losses that are reported are averaged
-ALWAYS_SAVED = ("student", "memory", "store", "samples", "updates", "flops")
+COUNTS = ("samples", "corrected", "updates", "flops")
+ALWAYS_SAVED = ("student", "memory", "store", "keys", "retired", *COUNTS)
 
 
 class Batch(NamedTuple):
@@ -65,6 +67,9 @@ class Method(Strategy):
         short_size = settings.short_memory if settings.memory else size
         self.store = Store(size, settings.image_size, self.device)
         self.memory = Memory(size, short_size, settings.long_policy, self.rng)
+        self.keys = np.zeros(size, np.int64)  # of the ids, by slot
+        self.retired: list[int] = []  # labels
+        self.corrected = 0  # samples
         self.augmentation = Augmentation(settings)
         self.preprocessing = Preprocessing(settings.image_size)
         self.losses: dict[str, Tensor] = {}  # running means of the terms, for reports
@@ -85,7 +90,8 @@ class Method(Strategy):
     # What the learner calls.
 
     def learn(self, image: Pixels, label: int, key: int) -> None:
-        self.observe(image, label)
+        if (slot := self.observe(image, label)) is not None:
+            self.keys[slot] = key
         if not self.waiting:
             self.catch_up()
 
@@ -122,9 +128,45 @@ class Method(Strategy):
     def finish(self) -> None:
         self.catch_up()
 
-    def model(self, classes: tuple[str, ...]) -> Model:
+    def model(self, rows: Rows) -> Model:
         network = self.student.served if self.settings.head == "linear" else self._nearest_mean()
-        return Model(network, self.preprocessing, classes)
+        if self.retired:
+            network = network.with_rows([*rows.values()])
+        return Model(network, self.preprocessing, tuple(rows))
+
+    # Corrections.
+
+    def label_of(self, key: int) -> int | None:
+        slots = self._slots_of(key)
+        return int(self.memory.labels[slots[0]]) if len(slots) else None
+
+    def relabel(self, key: int, label: int) -> None:
+        if label == self.student.classes:
+            self.student.add_class()
+        self.edit(self._slots_of(key), label)
+
+    def remove(self, key: int) -> None:
+        self.edit(self._slots_of(key), None)
+
+    def retire(self, label: int, into: int | None) -> int:
+        self.edit(slots := np.flatnonzero(self.memory.labels == label), into)
+        self.retired.append(label)
+        return 0 if into is None else len(slots)
+
+    def edit(self, slots: Indices, label: int | None) -> None:
+        """Give these samples another label or, with None, erase them."""
+        self._by_means = None
+        if label is None:
+            self.memory.drop(slots)
+            self.store.erase(slots)
+        else:
+            self.memory.labels[slots] = label
+
+    def review(self, samples: int) -> None:
+        """A correction earns the updates that a sample does, so it tells even on an idle stream."""
+        self.corrected += samples
+        if not self.waiting:
+            self.catch_up()
 
     # One update.
 
@@ -147,15 +189,19 @@ class Method(Strategy):
         """The samples in these slots, each with fresh noise."""
         settings, classes = self.settings, self.student.classes
         noise = self.rng.random((len(slots), self.augmentation.noise_width), dtype=np.float32)
-        offsets = np.full(self.student.rows, MASKED, np.float32)
+        offsets = self.mask()
         if settings.adjust_logits:
             shares = self.memory.expected_shares(settings.batch_size, settings.short_share, classes)
             # A class that has left memory is still served, so its logit must stay in the loss.
-            offsets[:classes] = np.log(np.where(shares, shares, 0.5 / len(self.memory)))
-        else:
-            offsets[:classes] = 0
+            offsets[:classes] += np.log(np.where(shares, shares, 0.5 / len(self.memory)))
         arrays = self.memory.labels[slots], slots, np.isin(slots, self.memory.short), noise, offsets
         return Batch(self.store.gather(slots), *(upload(array, self.device) for array in arrays))
+
+    def mask(self) -> NDArray[np.float32]:
+        """[head rows]: added to the logits, it leaves only the classes that are being learned."""
+        mask = np.zeros(self.student.rows, np.float32)
+        mask[self.student.classes :] = mask[self.retired] = MASKED
+        return mask
 
     def augment(self, batch: Batch, mixable: Tensor | bool = True) -> tuple[Tensor, Tensor]:
         """The network's inputs [n, 3, h, w], and target probabilities [n, head rows]."""
@@ -205,10 +251,14 @@ class Method(Strategy):
         states.scatter(self, [*ALWAYS_SAVED, *self.saved], state, self.device)
         self.rng.bit_generator.state = state["rng"]
 
+    def _slots_of(self, key: int) -> Indices:
+        return np.intersect1d(self.memory.slots, np.flatnonzero(self.keys == key))
+
     def _owes_an_update(self) -> bool:
+        earners = self.samples + self.corrected
         if (budget := self.settings.flops_per_sample) is not None:
-            return self.flops < self.samples * budget
-        return self.updates < math.floor(self.samples * self._update_rate)
+            return self.flops < earners * budget
+        return self.updates < math.floor(earners * self._update_rate)
 
     def _nearest_mean(self) -> Classifier:
         """Finding the means is part of answering, and so is not counted as training."""

@@ -65,7 +65,7 @@ class CLIB(ER):
         slots = self.memory.slots
         logits = self.infer(self.student.network, self.store.gather(slots))
         labels = upload(self.memory.labels[slots], self.device)
-        loss = cross_entropy(logits[:, : self.student.classes], labels, reduction="none")
+        loss = cross_entropy(logits + upload(self.mask(), self.device), labels, reduction="none")
         drops = self.last_loss[slots] - (now := loss.cpu().numpy())
         self.last_loss[slots] = now
         drops = drops[np.isfinite(drops)]

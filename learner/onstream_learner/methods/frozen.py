@@ -14,12 +14,11 @@ from onstream_core.hashing import digest
 from onstream_core.images import Pixels
 from onstream_core.model import Model, Preprocessing, infer
 from onstream_core.networks import Classifier
-from onstream_core.records import Marker
 from onstream_learner import state as states
 from onstream_learner.evaluation import Scoreboard, calibration
 from onstream_learner.methods.ridge import Ridge
-from onstream_learner.methods.strategy import Encoded, Strategy, Vitals
-from onstream_learner.methods.student import count_flops, weight_bytes
+from onstream_learner.methods.strategy import Encoded, Rows, Strategy, Vitals
+from onstream_learner.methods.student import count_flops, seeded, weight_bytes
 from onstream_learner.settings import LearnerSettings
 from onstream_learner.state import State
 
@@ -47,9 +46,7 @@ class Frozen(Strategy):
 
     def __init__(self, settings: LearnerSettings) -> None:
         super().__init__(settings)
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(settings.seed)
-            network = Classifier.initial(settings.backbone, 1)
+        network = seeded(settings.seed, lambda: Classifier.initial(settings.backbone, 1))
         self.sha256 = digest(network.backbone.state_dict())
         self.backbone = network.backbone.requires_grad_(False).to(self.device)
         self.preprocessing = Preprocessing(settings.image_size)
@@ -63,9 +60,7 @@ class Frozen(Strategy):
 
         They are rounded here to what is kept, so that subtracting them leaves nothing behind.
         """
-        features = infer(self.backbone, self.preprocessing, torch.from_numpy(pixels[None]))[
-            0
-        ].half()
+        features = infer(self.backbone, self.preprocessing, torch.tensor(pixels[None]))[0].half()
         if not features.isfinite().all():
             raise SampleError("the backbone's features for this image are not finite")
         return features.cpu().numpy()
@@ -79,25 +74,44 @@ class Frozen(Strategy):
         self.updates += 1
         self.flops += self._pass_flops + 2 * len(image) ** 2
 
-    def unlearn(self, key: int) -> None:
-        """Take a remembered sample out of the sums, as if it had never come."""
-        self.sums.add(*self.remembered.pop(key), weight=-1)
-        self.updates += 1
+    def label_of(self, key: int) -> int | None:
+        return self.remembered[key][1] if key in self.remembered else None
 
-    def model(self, classes: tuple[str, ...]) -> Model:
-        weight, bias = self.sums.solve()
+    def relabel(self, key: int, label: int) -> None:
+        features, old = self.remembered[key]
+        self.sums.add(features, old, weight=-1)
+        self.sums.add(features, label)
+        self.remembered[key] = features, label
+
+    def remove(self, key: int) -> None:
+        """It leaves the sums as if it had never come."""
+        self.sums.add(*self.remembered.pop(key), weight=-1)
+
+    def retire(self, label: int, into: int | None) -> int:
+        keys = [key for key, (_, old) in self.remembered.items() if old == label]
+        for key in keys:
+            if into is None:
+                self.remove(key)
+            else:
+                self.remembered[key] = self.remembered[key][0], into
+        self.sums.retire(label, into)
+        return 0 if into is None else len(keys)
+
+    def model(self, rows: Rows) -> Model:
+        weight, bias, classes = self.answerer(rows)
         head: nn.Linear = skip_init(nn.Linear, weight.shape[1], len(weight), device=self.device)
         head.load_state_dict({"weight": weight / self.temperature, "bias": bias / self.temperature})
         network = Classifier(self.settings.backbone, self.backbone, head)
         return Model(network, self.preprocessing, classes, frozen=self.sha256)
 
-    def evaluate(self, board: Scoreboard, classes: tuple[str, ...], marker: Marker | None) -> None:
-        """This also calibrates the confidence, which changes no answer."""
-        head = OnFeatures(*self.sums.solve(), classes)
-        board.evaluate(head, self.samples, marker)
-        features, labels = board.samples_of(classes, calibration.MOST_SAMPLES)
+    def answerer(self, rows: Rows) -> OnFeatures:
+        weight, bias = (part[[*rows.values()]] for part in self.sums.solve())
+        return OnFeatures(weight, bias, tuple(rows))
+
+    def calibrate(self, board: Scoreboard, rows: Rows) -> None:
+        features, labels = board.samples_of(tuple(rows), calibration.MOST_SAMPLES)
         if len(labels):
-            fit = calibration.calibrate(head.predict(features), labels)
+            fit = calibration.calibrate(self.answerer(rows).predict(features), labels)
             self.temperature, board.history.calibration_error = fit
 
     def vitals(self) -> Vitals:

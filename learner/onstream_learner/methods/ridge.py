@@ -43,14 +43,24 @@ class Ridge:
         self.products.addr_(x, x, alpha=weight)
         self._solved = None
 
+    def retire(self, label: int, into: int | None) -> None:
+        """A class that is dropped leaves its scatter behind, which all are taken to share."""
+        count, total = self.counts[label], self.totals[label]
+        if into is not None:
+            self.counts[into] += count
+            self.totals[into] += total
+        elif count:
+            self.products.addr_(total, total / count, alpha=-1)
+        self.counts[label] = self.totals[label] = 0
+        self._solved = None
+
     def solve(self) -> tuple[Tensor, Tensor]:
         """A linear head's weight and bias. A class with no samples left is never predicted."""
         if self._solved is None:
             weight, bias = torch.zeros_like(self.totals), torch.full_like(self.counts, MASKED)
             if (present := self.counts > 0).any():
-                weight[present], bias[present] = self._fit(
-                    self.counts[present], self.totals[present]
-                )
+                fitted = self._fit(self.counts[present], self.totals[present])
+                weight[present], bias[present] = fitted
             self._solved = weight.float(), bias.float()
         return self._solved
 
@@ -58,18 +68,15 @@ class Ridge:
         samples, classes, means = counts.sum(), len(counts), totals / counts[:, None]
         centre = means.mean(0)
         offsets = means - centre
-        within, between = (
-            (self.products - totals.T @ means) / samples,
-            offsets.T @ offsets / classes,
-        )
+        within = (self.products - totals.T @ means) / samples
+        between = offsets.T @ offsets / classes
         variances, axes = torch.linalg.eigh(within + between)
         variances = variances.clamp_min(0)
         with_labels = axes.T @ offsets.T / classes  # covariances [axes, classes]
 
         # The best penalty differs widely between data sets. Generalised cross-validation finds it.
-        inverses = 1 / (
-            variances + PENALTIES[:, None] * variances.mean() + TINY
-        )  # [penalties, axes]
+        penalties = PENALTIES[:, None] * variances.mean()
+        inverses = 1 / (variances + penalties + TINY)  # [penalties, axes]
         explained = ((2 - variances * inverses) * inverses) @ with_labels.square().sum(1)
         free = 1 - (inverses @ variances + 1) / samples
         errors = (1 - 1 / classes - explained) / free.clamp_min(TINY).square()

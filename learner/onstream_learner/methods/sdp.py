@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from onstream_core.images import Pixels
+from onstream_learner.memory.policies import Indices
 from onstream_learner.methods import balancing
 from onstream_learner.methods.base import Batch, Method
 from onstream_learner.methods.teachers import Pass, choose_teacher
@@ -50,6 +51,16 @@ class SDP(Method):
             self._score_arrivals()
         return slot
 
+    def edit(self, slots: Indices, label: int | None) -> None:
+        if self._unscored:  # They hold pixels and labels too.
+            self._score_arrivals()
+        super().edit(slots, label)
+
+    def retire(self, label: int, into: int | None) -> int:
+        kept = super().retire(label, into)
+        self.confidence.forget(label)
+        return kept
+
     def update(self) -> None:
         if self._unscored:
             self._score_arrivals()
@@ -83,7 +94,8 @@ class SDP(Method):
         by_teacher = self.settings.confidence_from == "teacher"
         backbone = self.teacher.for_inference() if by_teacher else network.backbone
         logits = network.head(self.infer(backbone, upload(np.stack(pixels), self.device)))
-        self.confidence.add(list(labels), logits[:, : self.student.classes].softmax(1))
+        chances = (logits + upload(self.mask(), self.device)).softmax(1)
+        self.confidence.add(list(labels), chances[:, : self.student.classes])
         self.lambda_.copy_(balancing.lambda_(self.confidence.means(), self.settings.lambda_rule))
 
     @property

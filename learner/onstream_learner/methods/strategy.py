@@ -1,6 +1,7 @@
 """What a learner needs of any way to learn, by gradients or not."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple
 
 import torch
@@ -8,12 +9,12 @@ from numpy.typing import NDArray
 
 from onstream_core.images import Pixels
 from onstream_core.model import Model
-from onstream_core.records import Marker
-from onstream_learner.evaluation import Scoreboard
+from onstream_learner.evaluation.scoreboard import Answerer, Scoreboard
 from onstream_learner.settings import LearnerSettings
 from onstream_learner.state import State
 
 Encoded = NDArray[Any]  # one image, as a method keeps it
+Rows = Mapping[str, int]  # the label of each class that has not ended, by its name
 
 
 class Vitals(NamedTuple):
@@ -56,11 +57,32 @@ class Strategy(ABC):
         """The stream has ended, though another may follow."""
 
     @abstractmethod
-    def model(self, classes: tuple[str, ...]) -> Model:
+    def label_of(self, key: int) -> int | None:
+        """None if the sample is no longer kept. `relabel` and `remove` take only those that are."""
+
+    @abstractmethod
+    def relabel(self, key: int, label: int) -> None: ...
+
+    @abstractmethod
+    def remove(self, key: int) -> None: ...
+
+    @abstractmethod
+    def retire(self, label: int, into: int | None) -> int:
+        """End a class. Its samples join another, or are dropped. Returns how many were kept."""
+
+    def review(self, samples: int) -> None:  # noqa: B027
+        """This many samples have been corrected."""
+
+    @abstractmethod
+    def model(self, rows: Rows) -> Model:
         """What is served. It may share this method's weights, and hold only until they change."""
 
-    def evaluate(self, board: Scoreboard, classes: tuple[str, ...], marker: Marker | None) -> None:
-        board.evaluate(self.model(classes), self.samples, marker)
+    def answerer(self, rows: Rows) -> Answerer:
+        """The same for encoded images, sharing nothing that learning changes."""
+        return self.model(rows).copy()
+
+    def calibrate(self, board: Scoreboard, rows: Rows) -> None:  # noqa: B027
+        """Called before each evaluation. It may change the confidence, but no answer."""
 
     @abstractmethod
     def vitals(self) -> Vitals: ...

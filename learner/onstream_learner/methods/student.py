@@ -148,15 +148,20 @@ class Student:
         self._list_weights()
 
     def _seeded(self, build: Callable[[], M]) -> M:
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(int(self._rng.integers(2**63)))
-            return build()
+        return seeded(int(self._rng.integers(2**63)), build)
 
     def _list_weights(self) -> None:
         extras = self._extras.named_parameters("extras")
         self._trained = dict([*self.network.named_parameters(), *extras])
         self.optimizer.param_groups[0]["params"] = list(self._trained.values())
         self._live, self._averaged = float_weights(self.network), float_weights(self.served)
+
+
+def seeded(seed: int, build: Callable[[], M]) -> M:
+    """It leaves torch's own generator as it was."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        return build()
 
 
 def float_weights(module: nn.Module) -> list[Tensor]:
