@@ -146,7 +146,8 @@ def test_with_a_token_it_asks_before_it_shows_samples(page, system):
 def test_a_page_of_another_origin_cannot_teach(page, system):
     page.goto(f"{system.url}/healthz".replace("127.0.0.1", "localhost"))
     post = """([url, bytes]) =>
-        fetch(url, { method: "POST", mode: "no-cors", body: new Uint8Array(bytes) }).catch(() => {})"""
+        fetch(url, { method: "POST", mode: "no-cors", body: new Uint8Array(bytes) })
+            .catch(() => {})"""
     with page.expect_response("**/learn?*") as reply:
         page.evaluate(post, [f"{system.url}/learn?label=other", list(support.png("red", 778))])
     assert reply.value.status == 403
