@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -17,7 +17,9 @@ from onstream.fresh import start_anew
 from onstream.processes import Service, Tell, Work, stop_on_signals
 from onstream_api import address
 from onstream_api.settings import ServerSettings
+from onstream_core import control
 from onstream_core.bus import open_bus
+from onstream_core.errors import BusDownError
 from onstream_core.messages import Report
 from onstream_core.settings import Limits, Storage
 from onstream_producer.publishing import publish
@@ -75,6 +77,9 @@ def up(values: Values, *, fresh: bool) -> None:
         stream = Stream(settings, Limits.pick(values)) if settings.data and not watched else None
         if fresh:
             start_anew(values, storage.state_folder, "snapshots", *([] if storage.bus else ["bus"]))
+            if storage.bus:  # It would keep a pin on a model that is no more.
+                with open_bus(values) as bus, suppress(BusDownError):
+                    control.unpin(bus)
         with Supervisor() as supervisor:
             terminal.say("Starting the learner and the API…", "dim")
             learner = supervisor.start_process("learner", partial(_learn, values))

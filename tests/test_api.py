@@ -246,6 +246,15 @@ def test_the_newest_samples_are_shown_small_and_bad_records_are_not(bus, storage
     assert api.get("/samples").json() == shown
 
 
+def test_the_samples_shown_follow_their_corrections(api):
+    api.bus.publish(Topic.SAMPLES, support.records(3))
+    api.delete("/samples/red-0")
+    for label in "teal", "navy":
+        api.put("/samples/blue-2", json={"label": label})
+    shown = [(sample["id"], sample["label"]) for sample in api.get("/samples").json()]
+    assert shown == [("blue-2", "navy"), ("green-1", "green")]
+
+
 def test_counters_are_zero_on_an_empty_bus_and_absent_until_it_has_been_read(api):
     assert ("onstream_samples_total",) not in api.metrics()
     api.follower.refresh()

@@ -20,7 +20,7 @@ from support import COLOURS, END, record, records, timeless
 GUARDED = {"max_accuracy_drop": 0.1, "updates_per_sample": 1}
 NEXT = dict(zip(COLOURS, [*COLOURS][1:] + [*COLOURS][:1], strict=True))
 GOOD = [*records(30, start=1000, split=Split.TEST), *records(60, split=Split.TRAIN), END]
-BURST = [(colour, n) for n in range(100, 140) for colour in COLOURS]
+BURST = [(colour, n) for n in range(100, 130) for colour in COLOURS]
 WRONG = [record(colour, n, None, NEXT[colour]) for colour, n in BURST]
 
 
@@ -165,6 +165,15 @@ def test_restoring_passes_over_the_bad_records_but_not_a_removal(learn, place, s
     service.restore(values, "2030-01-01", len(GOOD) + len(WRONG) + 5)
     assert learn(on_report=reports.append, **values)["samples_seen"] == 63
     assert reports[-1].held_out == 29
+
+
+def test_a_removal_outlasts_a_restore_that_does_not_pass_over_it(learn, place, storage, on):
+    values = support.OFTEN | place | {"checkpoint_every": 9999}
+    on(1)
+    learn([*GOOD[:36], END], **values)
+    learn([Remove("green-1000").record(), END], **values)
+    service.restore(values, "latest", 37)
+    assert checkpoints.Checkpoints(storage.state_folder).load().held_out["keys"].shape == (29,)
 
 
 def test_a_few_days_are_kept_and_a_bad_choice_changes_nothing(learn, place, storage, on):

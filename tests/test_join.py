@@ -253,3 +253,12 @@ def test_topics_that_are_partitioned_unalike_are_refused(kafka, place):
     kafka.create(f"{place['topic_prefix']}.predictions", 3)
     with pytest.raises(BusError, match="predictions has 3, labels has 2"):
         service.join(place, threading.Event())
+
+
+def test_a_label_that_is_read_late_teaches_the_image_that_it_was_given_for():
+    matcher = Matcher({}, window=100, capacity=10)
+    for offset, time_asked in enumerate([0, 10, 20, 30]):
+        matcher.predicted("a", Half(offset, time_asked, "cat"))
+    matcher = Matcher(matcher.take_changes(), window=100, capacity=10)
+    matcher.labelled("a", Half(0, 15, "cat"))
+    assert matcher.take_actions() == [Teach("a", "cat", 1)]

@@ -102,16 +102,17 @@ class Follower:
         self._bus_outage.end()
         self._ends, self._taught_before_ends = ends, taught
         if catalogue.in_service and catalogue.in_service != self.announced:
-            self._load(catalogue.in_service)
+            self._load(catalogue.in_service, pinned=bool(catalogue.pinned))
         self.report, self.catalogue, self.informed = report or self.report, catalogue, True
 
-    def _load(self, announced: Announcement) -> None:
+    def _load(self, announced: Announcement, *, pinned: bool) -> None:
         if (started := time.monotonic()) < self._retry_at:
             return
         try:
             self.snapshot, self.announced = self._store.load(announced), announced
         except (StateError, SettingError) as error:
-            self._store_outage.note(error)
+            unpin = StateError(f"{error}, or run `onstream unpin`")
+            self._store_outage.note(unpin if pinned else error)
             # A store that is slow to fail must not keep the reports from being read.
             self._retry_at = started + PAUSE_FACTOR * (time.monotonic() - started)
         else:

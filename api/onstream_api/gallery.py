@@ -4,13 +4,14 @@ import base64
 import math
 import threading
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 
 from onstream_api.follower import Follower
 from onstream_api.schemas import Thumbnail
 from onstream_core import images
 from onstream_core.errors import BusError, SampleError
-from onstream_core.records import Record, Sample, Split, parse
+from onstream_core.records import Record, Relabel, Remove, Sample, Split, parse
 from onstream_core.settings import Limits
 
 SIDE = 128
@@ -41,15 +42,21 @@ class Gallery:
     def _read(self) -> None:
         records = self._follower.newest_records(self._size + 1)  # The last may be an end marker.
         if records != self._records:
-            thumbnails = filter(None, map(self._thumbnail, reversed(records)))
-            self._records, self._shown = records, list(thumbnails)[: self._size]
+            self._records, self._shown = records, [*self._thumbnails(records)][: self._size]
 
-    def _thumbnail(self, record: Record) -> Thumbnail | None:
-        with suppress(SampleError):
-            sample = parse(record, self._limits)
-            # A test image is not offered, since someone might teach it.
-            if isinstance(sample, Sample) and sample.split in (None, Split.TRAIN):
-                png = base64.b64encode(images.shrink(sample.image, SIDE, self._limits, "PNG"))
-                url = f"data:image/png;base64,{png.decode()}"
-                return Thumbnail(id=sample.id, label=sample.label, image=url)
-        return None
+    def _thumbnails(self, records: list[Record]) -> Iterator[Thumbnail]:
+        """Newest first, as the corrections among the records have left them."""
+        labels: dict[str, str | None] = {}  # None for a sample that is removed
+        for record in reversed(records):
+            with suppress(SampleError):
+                match parse(record, self._limits):
+                    case Remove(name):
+                        labels[name] = None
+                    case Relabel(name, label):
+                        labels.setdefault(name, label)
+                    # A test image is not offered, since someone might teach it.
+                    case Sample(name, image, label, None | Split.TRAIN):
+                        if shown := labels.get(name, label):
+                            png = base64.b64encode(images.shrink(image, SIDE, self._limits, "PNG"))
+                            url = f"data:image/png;base64,{png.decode()}"
+                            yield Thumbnail(id=name, label=shown, image=url)

@@ -7,8 +7,6 @@ from dataclasses import asdict
 from typing import Self
 
 import msgspec
-import numpy as np
-import torch
 
 from onstream_core import images
 from onstream_core.errors import SampleError
@@ -51,7 +49,7 @@ class Learner:
         self.samples_seen = self.samples_repeated = self.corrections = 0
         self.stream_sha256 = hashlib.sha256().hexdigest()
         self.method_sha256 = own.source_sha256(settings.method)  # as it was when learning began
-        self._ids = RecentIds(settings.id_window)
+        self._ids, self.removed = RecentIds(settings.id_window), RecentIds(settings.id_window)
         self.evaluated_at: int | None = None  # until the trend has that evaluation's scores
 
     @property
@@ -86,7 +84,7 @@ class Learner:
             case Relabel(name, label):
                 self._relabel(id_key(name), self.known.meant_by(label))
             case Remove(name):
-                self._remove(id_key(name))
+                self.remove(id_key(name))
             case Retire(label, into):
                 self._retire(label, into)
 
@@ -103,6 +101,15 @@ class Learner:
             self.scoreboard.hold(image, label, key)
         elif split is Split.TRAIN:
             self._learn(image, label, key)
+
+    def remove(self, key: int) -> None:
+        self._ids.add(key)  # It may yet come, as when a label is on its way.
+        self.removed.add(key)
+        self.scoreboard.held_out.remove(key)
+        if (row := self.method.label_of(key)) is not None:
+            self.method.remove(key)
+            self._take_one_from(row)
+        self._corrected()
 
     def check_room(self, labels: set[str]) -> None:
         known = self.known
@@ -127,7 +134,8 @@ class Learner:
         state = {name: getattr(self, name) for name in PLAIN_STATE} | {
             "settings": asdict(self.settings),
             "classes": msgspec.json.encode(self.known).decode(),  # so that no label is a key
-            "ids": torch.from_numpy(np.array(self._ids.order, np.int64)),
+            "ids": self._ids.state(),
+            "removed": self.removed.state(),
             "method": copy.deepcopy(self.method.state()),
             "trend": msgspec.to_builtins(self.trend, str_keys=True),
         }
@@ -137,8 +145,8 @@ class Learner:
         for name in PLAIN_STATE:
             setattr(self, name, state[name])
         self.known = msgspec.json.decode(state["classes"], type=Classes)
-        for key in state["ids"].tolist():
-            self._ids.add(key)
+        self._ids.restore(state["ids"])
+        self.removed.restore(state["removed"])
         self.method.restore(state["method"])
         self.scoreboard.restore(state["scoreboard"])
         self.scoreboard.held_out.restore(held_out)
@@ -176,15 +184,6 @@ class Learner:
             self.scoreboard.relabel(key, label)
         if row is not None:
             self.method.relabel(key, self.known.add_sample(label))
-            self._take_one_from(row)
-        self._corrected()
-
-    def _remove(self, key: int) -> None:
-        if key not in self._ids:  # It may yet come, as when a label is on its way.
-            self._ids.add(key)
-        self.scoreboard.held_out.remove(key)
-        if (row := self.method.label_of(key)) is not None:
-            self.method.remove(key)
             self._take_one_from(row)
         self._corrected()
 

@@ -44,7 +44,7 @@ class Publisher:
         self._chore = chore
         self._rejects = RejectLog()
         self._inherited = 0  # samples seen by the model that was in service at the start
-        self._failing = Outage("The last good model stays in service.", "publishing models again")
+        self._failing = Outage("What is served stays as it is.", "publishing models again")
         self._seen, self._moved_at = (-1, False, 0.0), -math.inf
         self._reported, self._reported_at = self._seen, -math.inf
         self._published: Learned = (0, 0, 0)

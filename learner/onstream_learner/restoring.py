@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from onstream_core import archive
-from onstream_core.errors import SampleError, SettingError
+from onstream_core.errors import SampleError, SettingError, StateError
 from onstream_core.records import Entry, Remove, parse
 from onstream_core.settings import Limits
 from onstream_learner import folder
 from onstream_learner.checkpoints import Checkpoints
+from onstream_learner.ids import id_key
 from onstream_learner.learner import Learner
 from onstream_learner.reader import Cursor, Log, Position, Reader
 from onstream_learner.resolving import check_fit, resolve
@@ -31,10 +32,13 @@ def restore(
     check_fit(learner.settings, saved.learner["settings"], state)
     learner.restore(saved.learner, saved.held_out)
     position, stops = saved.position, _stops(held, offset)
-    for entry in _pass_over(samples, position, held, stops):
-        with suppress(SampleError):  # A sample that someone has had removed must not come back.
-            if isinstance(parse(entry.record, learner.limits), Remove):
-                learner.apply(entry.record)
+    # A sample that someone has had removed must not come back, even if the log has lost that.
+    for key in [
+        *_removed(Checkpoints(state)),
+        *_removals(_pass_over(samples, position, held, stops)),
+    ]:
+        if key not in learner.removed:
+            learner.remove(key)
     # With the highest number, it takes over in the one step that writes it.
     position.records = 1 + max([position.records, *archive.numbers(checkpoints.folder.glob("*"))])
     if checkpoints.folder.exists():
@@ -47,6 +51,20 @@ def restore(
         f"{learner.samples_seen:,}",
         ", ".join(map(str, stops)),
     )
+
+
+def _removed(checkpoints: Checkpoints) -> list[int]:
+    with suppress(StateError):  # Damage to the newest ones may be the reason for going back.
+        if newest := checkpoints.load():
+            return [*newest.learner["removed"].tolist()]
+    return []
+
+
+def _removals(entries: Iterator[Entry]) -> Iterator[int]:
+    for entry in entries:
+        with suppress(SampleError):
+            if isinstance(correction := parse(entry.record, Limits()), Remove):
+                yield id_key(correction.id)
 
 
 def _stops(held: list[range], offset: int | None) -> list[int]:

@@ -55,7 +55,7 @@ class Shelf:
         self.kept, self.announced, _ = Catalogue.read(bus)
         self._guard_file = folder / GUARD
         self._guard = self._read_guard()
-        self._withholding = Outage("The last good model stays in service.", "accuracy is back")
+        self._withholding = Outage("What is served stays as it is.", "accuracy is back")
 
     def put(self, candidate: Candidate) -> None:
         """Store it and, unless the guard objects, announce it."""

@@ -11,6 +11,7 @@ from onstream_core.messages import Topic
 from onstream_core.records import Relabel
 
 LEDGER = ""  # the key of its row, which is no id
+DISPLACED = 8  # earlier predictions that an id keeps
 
 Rows = Mapping[str, bytes]
 Changes = dict[str, bytes | None]  # None deletes a row
@@ -45,6 +46,7 @@ class Pair(Struct, array_like=True):
 
     prediction: Half | None = None
     label: Half | None = None
+    displaced: list[Half] = []  # A label for one of these may have been sent, and not yet read.
 
     @property
     def time(self) -> float:
@@ -71,9 +73,11 @@ class Matcher:
         return len(self._pairs)
 
     def predicted(self, name: str, prediction: Half) -> None:
-        """Until a label has come, an id's latest prediction is the one that counts."""
+        """Of an id's predictions, the last one before its label counts."""
         pair = self._pair(name, prediction.time)
         if not (pair.prediction and pair.label):
+            if pair.prediction:
+                pair.displaced = [*pair.displaced, pair.prediction][-DISPLACED:]
             pair.prediction = prediction
             self._store(name, pair, match=True)
 
@@ -111,6 +115,9 @@ class Matcher:
 
     def _store(self, name: str, pair: Pair, *, match: bool) -> None:
         if match and (prediction := pair.prediction) and (label := pair.label):
+            while prediction.time > label.time and pair.displaced:
+                prediction = pair.prediction = pair.displaced.pop()
+            pair.displaced = []
             delay = max(label.time - prediction.time, 0)
             self.ledger.counts.match(right=prediction.text == label.text, delay=delay)
             self._actions.append(Teach(name, label.text, prediction.offset))

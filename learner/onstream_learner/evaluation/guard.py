@@ -52,7 +52,7 @@ class Exam(NamedTuple):
     def behind(self, reference: Reference, aliases: dict[str, str]) -> tuple[int, int]:
         """How many more samples the reference gets right, and of how many, by today's labels.
 
-        Both choose among the classes that they share, so a new class alone changes nothing.
+        This one chooses among the classes that both have, so a new class alone changes nothing.
         """
         places = {name: place for place, name in enumerate(self.classes)}
         theirs = np.array([places.get(aliases.get(name, name), -1) for name in reference.classes])

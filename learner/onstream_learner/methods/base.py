@@ -25,6 +25,7 @@ from onstream_learner.state import State
 from onstream_learner.tensors import upload
 
 LOSS_SPAN = 50  # updates over which the losses that are reported are averaged
+REVIEWS = 3  # samples that a correction counts as: the wrong label has to be unlearned too
 COUNTS = ("samples", "corrected", "updates", "flops")
 ALWAYS_SAVED = ("student", "memory", "store", "keys", "retired", *COUNTS)
 
@@ -163,8 +164,8 @@ class Method(Strategy):
             self.memory.labels[slots] = label
 
     def review(self, samples: int) -> None:
-        """A correction earns the updates that a sample does, so it tells even on an idle stream."""
-        self.corrected += samples
+        """A correction earns updates, so that it tells even on an idle stream."""
+        self.corrected += REVIEWS * samples
         if not self.waiting:
             self.catch_up()
 

@@ -143,7 +143,8 @@ class Stored(Teacher):
         stored = self._outputs.recall(seen.slots, outputs.shape[1])
         self._outputs.store(seen.slots, outputs, seen.unmixed & stored.isnan().all(1))
         self.memory_bytes = self._outputs.nbytes
-        return (outputs - stored).where(seen.unmixed[:, None] & ~stored.isnan(), 0)
+        drift = outputs - stored  # NaN for a class that has begun since, or ended
+        return drift.where(seen.unmixed[:, None] & ~stored.isnan() & ~outputs.isnan(), 0)
 
     def forget(self, slot: int) -> None:
         self._outputs.forget(slot)
