@@ -11,6 +11,7 @@ COPY pyproject.toml ./
 RUN uv pip install ${TORCH_BACKEND:+--torch-backend=$TORCH_BACKEND} --requirements pyproject.toml
 COPY README.md LICENSE ./
 COPY api api
+COPY benchmarks/onstream_bench benchmarks/onstream_bench
 COPY core core
 COPY learner learner
 COPY onstream onstream

@@ -17,7 +17,7 @@ test-slow: .venv/installed-dev
 	$(BIN)/pytest $(PARALLEL) -m slow
 
 test-kafka: .venv/installed-dev $(JARS)
-	$(BIN)/pytest --kafka --kills 2 -m 'kafka or kills'
+	$(BIN)/pytest $(PARALLEL) --kafka --kills 2 -m 'kafka or kills'
 
 test-stack: .venv/installed-dev $(JARS)
 	$(BIN)/pytest --stack -m stack

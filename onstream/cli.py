@@ -1,6 +1,7 @@
 """The command line. Each command imports what it needs as it runs, so that `--help` is quick."""
 
 import io
+import os
 import sys
 import tempfile
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 import click
 
 from onstream import operating, terminal
+from onstream.bench import bench
 from onstream.comparison.commands import compare, reproduce
 from onstream.config import GROUPS, Values
 from onstream.fresh import start_anew
@@ -28,7 +30,7 @@ from onstream_core.messages import Topic
 from onstream_core.settings import Limits, Storage
 from onstream_learner import folder
 from onstream_learner.presets import PRESETS
-from onstream_learner.settings import LearnerSettings, LoopSettings
+from onstream_learner.settings import LearnerSettings, LoopSettings, rank_count
 from onstream_producer.settings import StreamSettings
 
 # Five periods in 200 seconds, with scores often enough to watch.
@@ -48,11 +50,21 @@ fresh_option = click.option("--fresh", is_flag=True, help="Set the old state asi
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(package_name="onstream", prog_name="onstream")
-def cli() -> None:
+@click.pass_context
+def cli(context: click.Context) -> None:
     """Learn to classify images from a live stream, and answer while learning.
 
     Start with `onstream demo`.
     """
+    if rank_count() > 1:
+        if context.invoked_subcommand not in ("run", "learn"):
+            raise click.UsageError("Only `run` and `learn` work under torchrun.")
+        if rank := int(os.environ["RANK"]):
+            from onstream_learner import ranks
+
+            ranks.follow(joined=stop_on_signals)  # Rank 0 says when to stop.
+            terminal.say(f"Rank {rank} has ended, with the same weights as rank 0.")
+            context.exit()
 
 
 @cli.command()
@@ -198,7 +210,7 @@ def topics(values: Values) -> None:
         terminal.say(" ".join([storage.topic(topic), *settings]))
 
 
-for command in compare, reproduce, predict, export, *operating.COMMANDS:
+for command in compare, reproduce, predict, export, bench, *operating.COMMANDS:
     cli.add_command(command)
 
 

@@ -1,67 +1,94 @@
 """Answers requests that come together in one pass through the network, off the event loop."""
 
 import asyncio
-import threading
 from collections import deque
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
 from fastapi import HTTPException
-from numpy.typing import NDArray
 
 from onstream_api.problems import RETRY
 from onstream_core import images
+from onstream_core.errors import SampleError
+from onstream_core.images import Pixels
 from onstream_core.model import CHUNK, Model
 from onstream_core.settings import Limits
 
-Answer = tuple[images.Pixels, NDArray[np.float32]]  # with each class's probability
+Answer = tuple[Pixels, list[tuple[str, float]]]  # with the likeliest classes
 
 
 class Question(NamedTuple):
     model: Model
-    pixels: images.Pixels
-    answer: Future[Answer]
+    image: bytes | Pixels
+    top: int
+    answer: asyncio.Future[Answer]
 
 
 class Batcher:
-    """Nobody waits for a batch to fill: a pass takes whatever came during the pass before."""
+    """Nobody waits for a batch to fill: a pass takes whatever came during the pass before.
+
+    Handing work between threads costs as much as decoding a small file, so a batch makes the trip
+    once, with its small files still encoded.
+    """
 
     def __init__(self, decoders: ThreadPoolExecutor, max_waiting: int, limits: Limits) -> None:
-        self._decoders, self._limits = decoders, limits
-        self._room = threading.Semaphore(max_waiting)
+        self._decoders, self._room, self._limits = decoders, max_waiting, limits
         self._network = ThreadPoolExecutor(1, "network")
-        self._decoded: deque[Question] = deque()
+        self._waiting: deque[Question] = deque()
+        self._answering: asyncio.Task[None] | None = None
 
-    async def ask(self, model: Model, image: bytes) -> Answer:
-        if not self._room.acquire(blocking=False):
+    async def ask(self, model: Model, file: bytes, top: int) -> Answer:
+        if not self._room:
             raise HTTPException(429, "too many predictions are under way: try again soon", RETRY)
-        answer: Future[Answer] = Future()
-        answer.set_running_or_notify_cancel()  # A caller that hangs up must not spoil a batch.
-        answer.add_done_callback(lambda _: self._room.release())
-        self._decoders.submit(self._decode, model, image, answer)
-        return await asyncio.wrap_future(answer)
-
-    def _decode(self, model: Model, image: bytes, answer: Future[Answer]) -> None:
+        self._room -= 1
         try:
-            pixels = images.decode(image, model.preprocessing.size, self._limits)
-        except Exception as error:
-            answer.set_exception(error)
-        else:
-            self._decoded.append(Question(model, pixels, answer))
-            self._network.submit(self._answer)
+            loop = asyncio.get_running_loop()
+            image: bytes | Pixels = file
+            if len(file) >= images.QUICK_TO_DECODE:
+                image = await loop.run_in_executor(self._decoders, self._pixels, model, file)
+            self._waiting.append(question := Question(model, image, top, loop.create_future()))
+            self._answering = self._answering or loop.create_task(self._answer_all())
+            return await question.answer
+        finally:
+            self._room += 1
 
-    def _answer(self) -> None:
-        if not (waiting := self._decoded):
-            return
-        batch, model = list[Question](), waiting[0].model
-        while waiting and waiting[0].model is model and len(batch) < CHUNK:
-            batch.append(waiting.popleft())
-        try:
-            rows = model.predict(np.stack([question.pixels for question in batch]))
-        except Exception as error:
-            for question in batch:
-                question.answer.set_exception(error)
-        else:
-            for question, probabilities in zip(batch, rows, strict=True):
-                question.answer.set_result((question.pixels, probabilities))
+    async def _answer_all(self) -> None:
+        waiting = self._waiting
+        while waiting:
+            batch, model = list[Question](), waiting[0].model
+            while waiting and waiting[0].model is model and len(batch) < CHUNK:
+                batch.append(waiting.popleft())
+            try:
+                outcomes = await asyncio.wrap_future(self._network.submit(self._pass, model, batch))
+            except Exception as error:
+                outcomes = [error] * len(batch)
+            for question, outcome in zip(batch, outcomes, strict=True):
+                if question.answer.cancelled():
+                    continue
+                if isinstance(outcome, Exception):
+                    question.answer.set_exception(outcome)
+                else:
+                    question.answer.set_result(outcome)
+        self._answering = None
+
+    def _pass(self, model: Model, batch: list[Question]) -> list[Answer | Exception]:
+        """A bad image fails alone."""
+        outcomes: dict[int, Answer | Exception] = {}
+        decoded: dict[int, Pixels] = {}
+        for n, question in enumerate(batch):
+            try:
+                decoded[n] = self._pixels(model, question.image)
+            except SampleError as error:
+                outcomes[n] = error
+        if decoded:
+            for n, chances in zip(
+                decoded, model.predict(np.stack([*decoded.values()])), strict=True
+            ):
+                outcomes[n] = decoded[n], model.likeliest(chances, batch[n].top)
+        return [outcomes[n] for n in range(len(batch))]
+
+    def _pixels(self, model: Model, image: bytes | Pixels) -> Pixels:
+        if isinstance(image, bytes):
+            return images.decode(image, model.preprocessing.size, self._limits)
+        return image

@@ -19,6 +19,7 @@ Pixels = NDArray[np.uint8]  # [height, width, 3], with a leading axis for a batc
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "HEIF")
 RECORD_BYTES = 900_000  # leaves room for headers within the 1 MiB that brokers allow by default
 SHRUNK_SIDE = 1024
+QUICK_TO_DECODE = 8000  # bytes; a smaller file is decoded sooner than another thread could take it
 
 UPRIGHT = {  # by EXIF orientation
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -67,15 +68,13 @@ def _opened(source: bytes | Image.Image, limits: Limits, side: int) -> Iterator[
     """
     try:
         _register_heif()
-        is_file = isinstance(source, bytes)
-        image = (
-            Image.open(io.BytesIO(metadata.stripped(source)), formats=FORMATS)
-            if isinstance(source, bytes)
-            else source
-        )
+        if isinstance(source, bytes):
+            image: Image.Image = Image.open(io.BytesIO(metadata.stripped(source)), formats=FORMATS)
+        else:
+            image = source
         if image.width * image.height > limits.max_megapixels * 1e6:
             raise Image.DecompressionBombError
-        if is_file:
+        if image is not source:
             image.draft(None, (side, side))
         yield image
     except Image.DecompressionBombError:

@@ -11,6 +11,9 @@ from torch.nn.utils import skip_init
 from onstream_core.pretrained import Blueprint, Pretrained, describe
 
 MASKED = -1e4  # a logit as good as −∞ in a softmax, and zero times it is still zero
+# A CPU repacks a convolution's weights for every pass, and does so slowly from channels-last. From
+# this many channels on, that costs more than the layout saves.
+WIDE = 256
 
 
 def _conv_norm(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> list[nn.Module]:
@@ -31,13 +34,15 @@ def convnet() -> tuple[nn.Module, int]:
 class ResidualBlock(nn.Module):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
-        stride = 1 if inputs == outputs else 2
+        stride, self.wide = 1 if inputs == outputs else 2, outputs >= WIDE
         self.body = nn.Sequential(
             *_conv_norm(inputs, outputs, 3, stride), nn.ReLU(), *_conv_norm(outputs, outputs)
         )
         self.shortcut = nn.Sequential(*_conv_norm(inputs, outputs, 1, stride) if stride > 1 else [])
 
     def forward(self, x: Tensor) -> Tensor:
+        if self.wide and x.is_cpu:
+            x = x.contiguous()
         return nn.functional.relu(self.body(x) + self.shortcut(x))
 
 
@@ -111,6 +116,14 @@ class Classifier(nn.Module):
     @property
     def head_name(self) -> str:
         return next(name for name, kind in HEADS.items() if type(self.head) is kind)
+
+    def lay_out(self, device: str) -> Self:
+        """Move it to `device`, with its weights in the order that is fastest there."""
+        self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        for block in self.modules():
+            if isinstance(block, ResidualBlock) and block.wide and device == "cpu":
+                block.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+        return self
 
     def with_rows(self, rows: list[int]) -> "Classifier":
         """The same backbone, under a copy of some of the head's rows."""

@@ -10,7 +10,6 @@ from pathlib import PurePosixPath
 from typing import Any
 
 import fsspec
-import torch
 from torch import nn
 
 from onstream_core import archive
@@ -117,7 +116,7 @@ class SnapshotStore:
             network = Classifier(name, self._backbones[frozen], HEADS[tree["head"]](width, rows))
         else:
             network = Classifier.untrained(name, rows, tree["head"], tree["blueprint"])
-            network.to(memory_format=torch.channels_last)
+            network.lay_out("cpu")
             if frozen:
                 with self._reaching() as files:
                     data = files.cat_file(self._backbone_path(frozen))

@@ -3,9 +3,8 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -13,22 +12,23 @@ import torch
 
 from onstream_core.chores import Chore
 from onstream_core.errors import BusDownError, BusError, SampleError, StateError
-from onstream_core.images import Pixels
+from onstream_core.images import QUICK_TO_DECODE, Pixels
 from onstream_core.outages import Outage
 from onstream_core.records import Entry
 from onstream_core.settings import Limits
+from onstream_learner import ranks
 from onstream_learner.checkpoints import Checkpoints
 from onstream_learner.learner import Learner
 from onstream_learner.reader import Log, Position, Reader
 from onstream_learner.resolving import check_fit, resolve
 from onstream_learner.settings import LoopSettings
+from onstream_learner.tensors import flushing_denormals
 
 POLL = 0.02  # seconds
 RETRY = 0.5
 CORES = torch.get_num_threads()
 MOST_THREADS = 8  # A small batch cannot keep more busy.
 DECODERS = min(CORES, 4)
-DECODED_AHEAD = 8000  # bytes; a smaller file is decoded sooner than it could be handed over
 
 log = logging.getLogger(__name__)
 
@@ -41,16 +41,6 @@ class Listener(Protocol):
         """Called after each record, and every so often while there are none."""
 
     def reject(self, entry: Entry, reason: str) -> None: ...
-
-
-@contextmanager
-def _flushing_denormals() -> Iterator[None]:
-    """Numbers too small to matter build up in training, and slow a CPU's step by a third."""
-    torch.set_flush_denormal(True)
-    try:
-        yield
-    finally:
-        torch.set_flush_denormal(False)
 
 
 class Loop:
@@ -83,10 +73,11 @@ class Loop:
         self._skipped = self.settings.skipped
         self._tried_at, self._tried_records = time.monotonic(), self.position.records
 
-    @_flushing_denormals()
+    @flushing_denormals()
     def run(self, listener: Listener, stop: threading.Event, *, until_end: bool) -> bool:
         """Learn until `stop`. With `until_end`, return True at an end that nothing follows."""
-        with self._saving, self._decoders, self.learner.scoreboard.chore:
+        scoring = self.learner.scoreboard.chore
+        with ranks.leading(self.learner), self._saving, self._decoders, scoring:
             self._follow(listener, stop, until_end=until_end)
         return until_end and self.reader.ended
 
@@ -120,13 +111,15 @@ class Loop:
             self._tick(listener, now)
             if stop.is_set():
                 break
-        if not entries:
+        if entries:
+            self.position.seconds += time.monotonic() - started
+        else:
             self._tick(listener, time.monotonic())
         return bool(entries)
 
     def _decode_ahead(self, entry: Entry) -> Future[Pixels] | None:
         image, skipped = entry.record.value, (entry.partition, entry.offset) == self._skipped
-        if len(image) < DECODED_AHEAD or skipped:
+        if len(image) < QUICK_TO_DECODE or skipped:
             return None
         return self._decoders.submit(self.learner.decode, image)
 

@@ -27,7 +27,7 @@ GPU = {
 
 def _sdp(importance_every: int = 1, **values: Any) -> Preset:
     """Section 6 of the SDP paper. Its figures come from its code, so `sdp` follows that here."""
-    common = GPU | {"estimator": "published"} | values
+    common = GPU | {"estimator": "published", "precision": "float32"} | values
     by_method: dict[str, Values] = {
         "sdp": {"eta_rule": "code", "lambda_scales_rate": True, "train_head": False},
         "gdumb": {"epochs": 256, "retrain_every": common["eval_every"]},
@@ -40,6 +40,7 @@ def _ucl(der: tuple[float, float, float], **values: Any) -> Preset:
     """Appendix C of the UCL paper, at its online end: 50 updates for each 64 samples."""
     common = {
         "backbone": "resnet18",
+        "precision": "float32",
         "optimizer": "sgd",
         "learning_rate": 0.1,
         "batch_size": 128,

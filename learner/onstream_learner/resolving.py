@@ -45,7 +45,7 @@ def changes(now: Mapping[str, Any], saved: Mapping[str, Any]) -> list[str]:
     return [
         f"{name}={saved[name]} (now {value})"
         for name, value in now.items()
-        if name != "device" and saved.get(name, value) != value
+        if name not in ("device", "cuda_graph") and saved.get(name, value) != value
     ]
 
 

@@ -17,6 +17,7 @@ from onstream_core.hashing import digest
 from onstream_core.messages import ClassReport, Report
 from onstream_learner.folder import RESULT
 from onstream_learner.loop import Loop
+from onstream_learner.settings import rank_count
 
 FORMAT = 1
 
@@ -99,6 +100,7 @@ def write_result(loop: Loop, stream_settings: Mapping[str, Any]) -> dict[str, An
         | {name: version(name) for name in ("onstream", "torch", "numpy", "pillow")},
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
         "threads": torch.get_num_threads(),
+        "ranks": rank_count(),
         "curve": msgspec.to_builtins(history.curve),
     }
     archive.write_whole(loop.folder / RESULT, json.dumps(result, indent=2).encode() + b"\n")

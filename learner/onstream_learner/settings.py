@@ -1,6 +1,7 @@
 """The learner's settings. Importing them does not import torch."""
 
 import math
+import os
 import re
 from typing import Literal
 
@@ -40,6 +41,10 @@ class LearnerSettings(Settings):
         flag=True,
     )
     device: str = setting("auto", "auto, cpu, cuda or cuda:N.", flag=True)
+    precision: Literal["auto", "float32", "bfloat16"] = setting(
+        "auto", "Of the step's arithmetic. auto is bfloat16 on a GPU that has it."
+    )
+    cuda_graph: bool = setting(False, "On CUDA, replay SDP's step as one graph. Never yet run.")
     seed: int = setting(0, "Seeds the stream and the learner.", low=0, flag=True)
     image_size: int = setting(
         32,
@@ -173,3 +178,8 @@ class LoopSettings(Settings):
         if not (match := re.fullmatch(r"(?:(\d+):)?(\d+)", self.skip_record)):
             raise SettingError(f"skip_record must be like 120 or 0:120, not {self.skip_record!r}")
         return int(match[1] or 0), int(match[2])
+
+
+def rank_count() -> int:
+    """The processes that torchrun has started, or else 1."""
+    return int(os.environ["WORLD_SIZE"]) if "TORCHELASTIC_RUN_ID" in os.environ else 1

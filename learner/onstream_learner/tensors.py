@@ -1,5 +1,7 @@
-"""Moving and growing tensors without making the host wait for the device."""
+"""Handling tensors without making the host wait for the device, or a CPU crawl."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -19,3 +21,13 @@ def with_rows(tensor: Tensor, rows: int, fill: float = 0.0) -> Tensor:
 def mean_where(values: Tensor, chosen: Tensor) -> Tensor:
     """The mean of the chosen values, or 0 if there are none."""
     return (values * chosen).sum() / chosen.sum().clamp_min(1)
+
+
+@contextmanager
+def flushing_denormals() -> Iterator[None]:
+    """Numbers too small to matter build up in training, and slow a CPU's step by a third."""
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)

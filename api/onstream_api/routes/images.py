@@ -65,8 +65,7 @@ def image_routes(
         name = clean_name(given_id, "id", limits) if given_id else uuid.uuid4().hex
         data = await uploads.read_image(request, limits)
         snapshot = serving(follower)
-        pixels, probabilities = await batcher.ask(snapshot.model, data)
-        likeliest = snapshot.model.likeliest(probabilities, top)
+        pixels, likeliest = await batcher.ask(snapshot.model, data, top)
         label, confidence = likeliest[0]
         if record:
             recorder.note(name, data, pixels, label, snapshot.version)

@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from collections.abc import Callable
 from fractions import Fraction
 from typing import Any, ClassVar, NamedTuple
 
@@ -50,6 +51,9 @@ class Batch(NamedTuple):
         return Batch._make([*(column[index] for column in self[:-1]), self.offsets])
 
 
+Step = Callable[[Batch], None]
+
+
 class Method(Strategy):
     """A way to learn. A subclass writes `step`, and overrides whatever else it does differently.
 
@@ -59,6 +63,8 @@ class Method(Strategy):
 
     saved: ClassVar[tuple[str, ...]] = ()
     lambda_: Tensor | None = None  # for reports, where a method weighs labels against a teacher
+    # Whether a step changes only weights, and those in place. It can then be replayed, or shared.
+    self_contained = False
 
     def __init__(self, settings: LearnerSettings) -> None:
         super().__init__(settings)
@@ -74,6 +80,7 @@ class Method(Strategy):
         self.augmentation = Augmentation(settings)
         self.preprocessing = Preprocessing(settings.image_size)
         self.losses: dict[str, Tensor] = {}  # running means of the terms, for reports
+        self.stepper: Step = self._step_in_precision  # A CUDA graph or a rank's share may wrap it.
         self._update_rate = Fraction(str(settings.updates_per_sample))
         self._by_means: tuple[tuple[int, ...], Classifier] | None = None
 
@@ -173,7 +180,8 @@ class Method(Strategy):
 
     def update(self) -> None:
         batch = self.draw()
-        self.step(batch)
+        self.stepper(batch)
+        self.student.average()
         self.updates += 1
         self.flops += len(batch.labels) * self.student.training_flops
 
@@ -218,10 +226,13 @@ class Method(Strategy):
 
     def descend(self, **terms: Tensor) -> None:
         """Step down the sum of these losses. Each is reported under its name."""
-        self.student.descend(torch.stack([*terms.values()]).sum())
-        for name, term in terms.items():
-            mean = self.losses.get(name, term).detach().nan_to_num(0, 0, 0)
-            self.losses[name] = mean.lerp(term.detach(), 1 / LOSS_SPAN).where(term.isfinite(), mean)
+        values = torch.stack([term.float() for term in terms.values()])
+        self.student.descend(values.sum())
+        for name, value in zip(terms, values.detach(), strict=True):
+            if name not in self.losses:
+                self.losses[name] = value.nan_to_num(0, 0, 0)
+            mean = self.losses[name]
+            mean.lerp_(value.where(value.isfinite(), mean), 1 / LOSS_SPAN)
 
     # Accounts and state.
 
@@ -251,6 +262,10 @@ class Method(Strategy):
     def restore(self, state: State) -> None:
         states.scatter(self, [*ALWAYS_SAVED, *self.saved], state, self.device)
         self.rng.bit_generator.state = state["rng"]
+
+    def _step_in_precision(self, batch: Batch) -> None:
+        with self.student.autocast():
+            self.step(batch)
 
     def _slots_of(self, key: int) -> Indices:
         return np.intersect1d(self.memory.slots, np.flatnonzero(self.keys == key))

@@ -7,10 +7,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
+from onstream_core.errors import SettingError
 from onstream_core.images import Pixels
 from onstream_learner.memory.policies import Indices
 from onstream_learner.methods import balancing
 from onstream_learner.methods.base import Batch, Method
+from onstream_learner.methods.graph import Graphed, Recorder
 from onstream_learner.methods.teachers import Pass, choose_teacher
 from onstream_learner.settings import LearnerSettings
 from onstream_learner.state import State
@@ -41,6 +43,11 @@ class SDP(Method):
         self._balances = fixed is None
         # No weight changes between updates, so arrivals can wait and be scored in one pass.
         self._unscored: list[tuple[Pixels, int]] = []
+        self.self_contained = self.teacher.self_contained
+        if settings.cuda_graph and not self.self_contained:
+            raise SettingError("with cuda_graph, the teacher must be sdp, average or none")
+        if settings.cuda_graph and self.device.type == "cuda":
+            self.stepper = Graphed(self.stepper, Recorder(self.student.optimizer, self.device))
 
     def observe(self, pixels: Pixels, label: int) -> int | None:
         if (slot := super().observe(pixels, label)) is not None:

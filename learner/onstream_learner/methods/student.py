@@ -29,7 +29,7 @@ class Student:
         self.network = self._seeded(lambda: Classifier.initial(settings.backbone, FIRST_ROWS))
         self._extras = nn.Sequential()
         self._backbone_flops = count_flops(settings.backbone, settings.image_size)
-        self.network.to(settings.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.network.lay_out(settings.device)
         self.network.head.requires_grad_(settings.train_head)
         self.served = copy.deepcopy(self.network) if settings.average_over > 1 else self.network
         self.rate = torch.tensor(settings.learning_rate, device=settings.device)
@@ -41,6 +41,8 @@ class Student:
         self._statistics = [b for b in self.network.buffers() if b.is_floating_point()]
         self._sound_statistics = [statistic.clone() for statistic in self._statistics]
         self.dropped = torch.zeros_like(self._one, dtype=torch.int64)
+        self._mixed = is_mixed(settings)
+        self.pool: Callable[[list[Tensor]], None] = lambda tensors: None  # with any other ranks
         self.classes = 0
         self.updates = 0
         self._list_weights()
@@ -78,13 +80,20 @@ class Student:
             self._grow(2 * self.rows)
         self.classes += 1
 
+    def autocast(self) -> torch.autocast:
+        """For a step. The weights, their averages and the optimiser stay in float32."""
+        device = self._one.device.type
+        return torch.autocast(device, torch.bfloat16, enabled=self._mixed, cache_enabled=False)
+
     def descend(self, loss: Tensor) -> None:
-        """Take the optimiser's step, and move the served average after it.
+        """Take the optimiser's step.
 
         If the loss or a gradient is not finite, the step is dropped, without the host knowing.
         """
-        loss.backward()
+        with torch.autocast(loss.device.type, enabled=False):
+            loss.backward()
         gradients = [w.grad for w in self.optimizer.param_groups[0]["params"] if w.grad is not None]
+        self.pool([loss.detach(), *gradients, *self._statistics])
         self._bad.copy_(~loss.isfinite())
         torch._amp_foreach_non_finite_check_and_unscale_(gradients, self._bad, self._one)
         self.optimizer.step()
@@ -94,6 +103,9 @@ class Student:
             torch.where(bad, sound, statistic, out=sound)
         torch._foreach_copy_(self._statistics, self._sound_statistics)
         self.dropped += bad
+
+    def average(self) -> None:
+        """Move the served weights after an update."""
         self.updates += 1
         if self.served is not self.network:
             span = min(self._settings.average_over, max(1, self.updates / AVERAGE_WARMUP))
@@ -155,6 +167,12 @@ class Student:
         self._trained = dict([*self.network.named_parameters(), *extras])
         self.optimizer.param_groups[0]["params"] = list(self._trained.values())
         self._live, self._averaged = float_weights(self.network), float_weights(self.served)
+
+
+def is_mixed(settings: LearnerSettings) -> bool:
+    if settings.precision == "auto" and settings.device != "cpu":
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    return settings.precision == "bfloat16"
 
 
 def seeded(seed: int, build: Callable[[], M]) -> M:

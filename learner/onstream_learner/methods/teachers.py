@@ -26,6 +26,7 @@ class Teacher:
 
     passes = 0  # through a network, for each image of a batch
     at_logits = False  # whether `drift` is of logits, and not of features
+    self_contained = True  # whether it counts nothing on the host, and keeps nothing by sample
     model_bytes = memory_bytes = 0
 
     def __init__(self, backbone: nn.Module) -> None:
@@ -114,6 +115,8 @@ class Average(PastWeights):
 class Periodic(PastWeights):
     """A copy that is taken anew every so many updates."""
 
+    self_contained = False
+
     def __init__(self, backbone: nn.Module, every: int) -> None:
         super().__init__(backbone)
         self._every, self._updates = every, 0
@@ -133,6 +136,8 @@ class Periodic(PastWeights):
 
 class Stored(Teacher):
     """Each sample's outputs from the first time that it was trained on, as in DER."""
+
+    self_contained = False
 
     def __init__(self, backbone: nn.Module, outputs: StoredOutputs, *, at_logits: bool) -> None:
         super().__init__(backbone)

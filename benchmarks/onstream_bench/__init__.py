@@ -1,0 +1,1 @@
+"""What `onstream bench` measures, and the plain programs that it is measured against."""

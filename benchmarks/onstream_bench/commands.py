@@ -1,0 +1,58 @@
+"""Runs the real commands as processes, on nothing but the settings that a benchmark gives."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import Any, NamedTuple
+
+from onstream_core.errors import OnstreamError
+
+
+class Command(NamedTuple):
+    process: subprocess.Popen[bytes]
+    log: Path
+
+    def url(self) -> str:
+        while not (match := re.search(r"http://[\d.:]+\d", self._output())):
+            if self.process.poll() is not None:
+                raise self._failure()
+            time.sleep(0.1)
+        return match[0]
+
+    def finish(self) -> None:
+        if self.process.wait():
+            raise self._failure()
+
+    def _output(self) -> str:
+        return self.log.read_text(encoding="utf-8", errors="replace")
+
+    def _failure(self) -> OnstreamError:
+        return OnstreamError(f"a command under test failed: {self._output()[-500:]}")
+
+
+@contextmanager
+def started(folder: Path, module: str, *args: str, **values: Any) -> Iterator[Command]:
+    """The settings go by variables, so that no password shows among the arguments."""
+    environ = {name: text for name, text in os.environ.items() if not name.startswith("ONSTREAM_")}
+    environ |= {f"ONSTREAM_{name.upper()}": str(value) for name, value in values.items()}
+    line = [sys.executable, "-m", module, *args]
+    with (
+        NamedTemporaryFile(dir=folder) as log,
+        subprocess.Popen(line, cwd=folder, env=environ, stdout=log, stderr=log) as process,
+    ):
+        try:
+            yield Command(process, Path(log.name))
+        finally:
+            process.terminate()
+
+
+def samples_a_second(state: Path) -> float:
+    result = json.loads((state / "result.json").read_bytes())
+    return float(result["samples_seen"] / result["seconds"])

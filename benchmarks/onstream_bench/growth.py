@@ -1,0 +1,72 @@
+"""What a sample costs after ten times the stream, with ten times the memory, or 1,000 classes."""
+
+import multiprocessing
+import time
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from statistics import median
+
+import psutil
+import torch
+
+from onstream_bench.figures import Figure, Plan, demo_samples
+from onstream_core.records import Sample, Split
+from onstream_core.settings import MB, Limits
+from onstream_learner.learner import Learner
+from onstream_learner.resolving import resolve
+from onstream_learner.tensors import flushing_denormals
+
+TURN = 20  # samples
+
+
+def measure(plan: Plan) -> Iterator[Figure]:
+    memory, classes = plan.times(500, 32), plan.times(1000, 20)
+    cases = {
+        "10 × the stream": (20 * memory, memory, 10),
+        "10 × the memory": (10 * memory, 10 * memory, 10),
+        f"{classes:,} classes": (2 * memory, memory, classes),
+    }
+    usual, against = (2 * memory, memory, 10), f"{2 * memory:,} samples, memory {memory}"
+    context = multiprocessing.get_context("spawn")
+    for what, case in cases.items():
+        # Each has a process, for its memory's sake. They are timed in turns, for fairness' sake.
+        with ProcessPoolExecutor(1, context) as ours, ProcessPoolExecutor(1, context) as base:
+            for grown in [ours.submit(_grow, *case), base.submit(_grow, *usual)]:
+                grown.result()
+            turns = [
+                [process.submit(_turn).result() for process in (ours, base)]
+                for _ in range(plan.times(25))
+            ]
+        seconds, resident = (
+            [median(turn[side][column] for turn in turns) for side in (0, 1)] for column in (0, 1)
+        )
+        yield Figure(f"A sample, {what}", "ms", 1e3 * seconds[0], 1e3 * seconds[1], against)
+        yield Figure(f"Resident, {what}", "MB", resident[0] / MB, resident[1] / MB, against)
+
+
+class Pupil:
+    def __init__(self, memory: int, classes: int) -> None:
+        self._learner = Learner(resolve({"device": "cpu", "memory": memory}), Limits())
+        self._images, self._classes = [sample.image for sample in demo_samples(500)], classes
+
+    @flushing_denormals()
+    def learn(self, count: int) -> None:
+        seen = self._learner.samples_seen
+        for n in range(seen, seen + count):
+            image, label = self._images[n % len(self._images)], str(n % self._classes)
+            self._learner.apply(Sample(str(n), image, label, Split.TRAIN).record())
+
+
+_pupils: list[Pupil] = []  # the one of this process
+
+
+def _grow(samples: int, memory: int, classes: int) -> None:
+    torch.set_num_threads(1)
+    _pupils.append(Pupil(memory, classes))
+    _pupils[0].learn(samples)
+
+
+def _turn() -> tuple[float, int]:
+    started = time.perf_counter()
+    _pupils[0].learn(TURN)
+    return (time.perf_counter() - started) / TURN, psutil.Process().memory_info().rss

@@ -1,0 +1,89 @@
+"""The time of one update of `sdp`, with its arrivals, beside the plain loop's."""
+
+import time
+from collections.abc import Callable, Iterator
+from itertools import cycle, islice
+from statistics import median
+from typing import Any
+
+import torch
+from torch.profiler import ProfilerActivity, profile
+
+from onstream_bench.figures import Figure, Plan, demo_samples
+from onstream_bench.plain_sdp import PlainSDP
+from onstream_core import images
+from onstream_core.settings import Limits
+from onstream_learner.methods.sdp import SDP
+from onstream_learner.methods.student import is_mixed
+from onstream_learner.resolving import resolve
+from onstream_learner.settings import LearnerSettings
+from onstream_learner.tensors import flushing_denormals
+
+ROUNDS = 9
+CLASSES = 10
+COSTLIEST = 5  # operations that a note names
+
+
+def measure(plan: Plan) -> Iterator[Figure]:
+    torch.set_num_threads(1)
+    yield _compare("Step, preset cpu", plan.times(40), preset="cpu", device="cpu")
+    yield _compare("Step, ResNet-18, CPU", plan.times(2), preset="gpu", device="cpu")
+    if torch.cuda.is_available():
+        yield _compare("Step, ResNet-18, GPU", plan.times(100), preset="gpu")
+        yield _compare("Step, ResNet-18, graph", plan.times(100), preset="gpu", cuda_graph=True)
+
+
+@flushing_denormals()
+def _compare(what: str, updates: int, **values: Any) -> Figure:
+    """The two take turns, so that a machine whose speed drifts treats them alike."""
+    settings = resolve({"method": "sdp"} | values)
+    method = SDP(settings)
+    runs = [_runner(loop, settings, updates) for loop in (method, PlainSDP(settings, CLASSES))]
+    rounds = [[_seconds(run, settings) for run in runs] for _ in range(1 + ROUNDS)]
+    ours, plain = (median(seconds) / updates for seconds in zip(*rounds[1:], strict=True))
+    floor = method.flops / method.updates / _matrix_rate(settings)
+    note = f"The floor is {1e3 * floor:.3g} ms. {_costliest(runs[0])}"
+    return Figure(what, "ms", 1e3 * ours, 1e3 * plain, "plain loop", note)
+
+
+def _runner(loop: SDP | PlainSDP, settings: LearnerSettings, updates: int) -> Callable[[], None]:
+    """What is returned teaches the samples that earn this many updates."""
+    rows: dict[str, int] = {}
+    samples = [
+        (images.decode(s.image, settings.image_size, Limits()), rows.setdefault(s.label, len(rows)))
+        for s in demo_samples(200)
+    ]
+    arrivals = cycle(samples)
+
+    def run() -> None:
+        for pixels, label in islice(arrivals, round(updates / settings.updates_per_sample)):
+            loop.learn(pixels, label, 0)
+
+    return run
+
+
+def _seconds(work: Callable[[], object], settings: LearnerSettings) -> float:
+    started = time.perf_counter()
+    work()
+    if settings.device != "cpu":
+        torch.cuda.synchronize()
+    return time.perf_counter() - started
+
+
+def _matrix_rate(settings: LearnerSettings) -> float:
+    """FLOPs a second: the best of some large products, in the step's precision."""
+    side = 1024 if settings.device == "cpu" else 8192
+    dtype = torch.bfloat16 if is_mixed(settings) else torch.float32
+    matrix = torch.randn(side, side, device=settings.device, dtype=dtype)
+    return 2 * side**3 / min(_seconds(lambda: matrix @ matrix, settings) for _ in range(10))
+
+
+def _costliest(run: Callable[[], None]) -> str:
+    with profile(activities=[ProfilerActivity.CPU]) as profiler:
+        run()
+    costs = {event.key: event.self_cpu_time_total for event in profiler.key_averages()}
+    names = sorted(costs, key=costs.__getitem__, reverse=True)[:COSTLIEST]
+    shares = (
+        f"{name.removeprefix('aten::')} {costs[name] / sum(costs.values()):.0%}" for name in names
+    )
+    return f"The host's time in torch: {', '.join(shares)}."
