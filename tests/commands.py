@@ -24,7 +24,7 @@ def wait_for(condition):
     deadline = time.monotonic() + TIMEOUT
     while not (value := condition()):
         assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.05)
+        time.sleep(0.1)
     return value
 
 

@@ -68,7 +68,8 @@ class LocalKafka:
                 name = f"listener.name.{listener}.{scram.lower()}.sasl.jaas.config"
                 settings[name] = f"{MODULES}.scram.ScramLoginModule required;"
         users = [f"--add-scram={scram}=[name=alice,password={PASSWORD}]" for scram in SCRAMS]
-        self._command = broker.prepare(folder, self.ports, settings, users)
+        java, *arguments = broker.prepare(folder, self.ports, settings, users)
+        self._command = [java, broker.QUICK_START, *arguments]
         self.process = None
 
     def __enter__(self):

@@ -69,7 +69,8 @@ def build_image(folder):
 
 class Stack:
     def __init__(self, folder):
-        self.folder, self.services = folder, compose_config()
+        # A rate that even a slow machine keeps up with, while it runs the whole stack.
+        self.folder, self.services = folder, compose_config(ONSTREAM_RATE="5")
         self.programs = build_image(folder)
         self.ports = dict(zip(PORTS, free_ports(len(PORTS)), strict=True))
         self.api, self.prometheus = (f"http://127.0.0.1:{self.ports[n]}" for n in (8000, 9090))

@@ -37,6 +37,7 @@ def test_up_answers_while_it_learns_stops_cleanly_and_resumes(start, colours, pl
         while len(set(versions)) < 4:
             reply = client.post("/predict", content=support.png("red", 999))
             versions.append(reply.raise_for_status().json()["model_version"])
+            time.sleep(0.02)  # The learner needs a core too.
         return versions
 
     with ThreadPoolExecutor(3) as pool:

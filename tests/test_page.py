@@ -31,7 +31,7 @@ def system(tmp_path_factory, colours):
         name: Command(folder, name, name, *args, *options(values))
         for name, args in (
             ("learn", []),
-            ("produce", ["--data", colours, "--loop", "--rate=20"]),
+            ("produce", ["--data", colours, "--loop", "--rate=8"]),
             ("serve", ["--port=0"]),
             ("join", []),
         )

@@ -53,7 +53,8 @@ def test_a_learner_killed_at_random_moments_ends_as_one_left_alone(
     # Checkpoints and snapshots are so frequent that many kills land inside a write.
     values = support.OFTEN | {"checkpoint_every": 7, "publish_seconds": 0.01, "threads": 1}
     stream = [*support.records(200 * (kills + 1)), END]
-    alone = learn(stream, **values | {"state": str(tmp_path / "alone"), "checkpoint_every": 9999})
+    calm = {"state": str(tmp_path / "alone"), "checkpoint_every": 9999, "publish_seconds": 60}
+    alone = learn(stream, **values | calm)
     args = "learn", "--until-end", *options(values | place)
     for kill in range(kills):
         learner, moment = start(*args), 200 * kill + rng.randrange(200)

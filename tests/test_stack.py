@@ -143,9 +143,8 @@ def test_stopping_and_starting_again_resumes(stack):
     wait_for(lambda: status()["samples_seen"] > before["samples_seen"] + before["lag"] + 20)
     metrics = httpx2.get(f"{stack.api}/metrics", trust_env=False).text
     assert "\nonstream_samples_repeated_total 0.0\n" in metrics
-    name = httpx2.post(f"{stack.api}/predict", content=support.png("red"), trust_env=False).json()[
-        "id"
-    ]
+    answer = httpx2.post(f"{stack.api}/predict", content=support.png("red"), trust_env=False)
+    name = answer.json()["id"]
     wrong = smoke.get(f"{stack.api}/feedback")["wrong"]
     httpx2.post(f"{stack.api}/feedback", json={"id": name, "label": "new"}, trust_env=False)
     wait_for(lambda: stack.healthy("join") and smoke.get(f"{stack.api}/feedback")["wrong"] > wrong)

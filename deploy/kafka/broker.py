@@ -11,6 +11,7 @@ from pathlib import Path
 
 JARS = Path(__file__).parent / "jars"  # `make kafka` fetches them
 JAVA = ["java", "-Xmx512m", "-XX:+UseSerialGC", "-cp", str(JARS / "*")]
+QUICK_START = "-XX:TieredStopAtLevel=1"  # for a JVM that is gone before optimising would pay
 LOG_LEVEL = "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"
 
 
@@ -57,7 +58,8 @@ def format_storage(
     file = folder / "server.properties"
     file.write_text("".join(f"{key}={value}\n" for key, value in properties.items()))
     tool = ["kafka.tools.StorageTool", "format", f"--cluster-id={cluster}", f"--config={file}"]
-    subprocess.run([*JAVA, LOG_LEVEL, *tool, *options], check=True, stdout=subprocess.DEVNULL)
+    formatting = [*JAVA, QUICK_START, LOG_LEVEL, *tool, *options]
+    subprocess.run(formatting, check=True, stdout=subprocess.DEVNULL)
     return [*JAVA, LOG_LEVEL, "kafka.Kafka", str(file)]
 
 

@@ -81,7 +81,7 @@ class Connection:
                 reached = {partition: await consumer.position(partition) for partition in wanted}
                 # An outage looks like an idle stream, until the broker is asked where it ends.
                 ends = {} if entries else await self._ends(wanted)
-                if all(reached[partition] >= end for partition, end in ends.items()):
+                if all(reached[partition] == end for partition, end in ends.items()):
                     self._positions |= reached
                     return Fetch(entries, {p.partition: offset for p, offset in reached.items()})
 
