@@ -101,8 +101,8 @@ class SDP(Method):
         by_teacher = self.settings.confidence_from == "teacher"
         backbone = self.teacher.for_inference() if by_teacher else network.backbone
         logits = network.head(self.infer(backbone, upload(np.stack(pixels), self.device)))
-        chances = (logits + upload(self.mask(), self.device)).softmax(1)
-        self.confidence.add(list(labels), chances[:, : self.student.classes])
+        masked = logits + upload(self.mask(), self.device)
+        self.confidence.add(list(labels), masked[:, : self.student.classes].softmax(1))
         self.lambda_.copy_(balancing.lambda_(self.confidence.means(), self.settings.lambda_rule))
 
     @property
