@@ -29,8 +29,8 @@ PARTS = ("step", "bus", "throughput", "latency", "freshness", "growth")
 def bench(values: Values, parts: tuple[str, ...], kafka: str | None, effort: float) -> None:
     """Measure this machine's speed, beside plain baselines.
 
-    The parts are step, bus, throughput, latency, freshness and growth. All of them take about a
-    quarter of an hour, and need the machine to themselves.
+    The parts are step, bus, throughput, latency, freshness and growth. All of them take up to
+    half an hour, and need the machine to themselves.
     """
     try:
         from onstream_bench import growth, machine, serving, step, streaming

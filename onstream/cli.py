@@ -29,7 +29,7 @@ from onstream_core.errors import OnstreamError
 from onstream_core.messages import Topic
 from onstream_core.settings import Limits, Storage
 from onstream_learner import folder
-from onstream_learner.presets import PRESETS
+from onstream_learner.presets import with_preset
 from onstream_learner.settings import LearnerSettings, LoopSettings, rank_count
 from onstream_producer.settings import StreamSettings
 
@@ -105,7 +105,7 @@ def run_command(values: Values, out: Path | None, fresh: bool) -> None:
     """
     from onstream_producer.stream import Stream
 
-    settings = LearnerSettings.pick(PRESETS[values.get("preset", "cpu")].common | values)
+    settings = LearnerSettings.pick(with_preset(values))
     stream = Stream(StreamSettings.pick(values), Limits.pick(values))
     out = (out or Path("runs", f"{folder.safe_name(settings.method)}-{settings.seed}")).expanduser()
     if fresh:

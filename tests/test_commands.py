@@ -22,6 +22,7 @@ pytestmark = pytest.mark.processes
 TINY = options(support.TINY)
 
 
+@pytest.mark.slow
 @support.both_buses
 def test_up_answers_while_it_learns_stops_cleanly_and_resumes(start, colours, place):
     args = "up", "--port=0", *options(place | {"state": "my state"}), *TINY
@@ -81,6 +82,7 @@ def test_when_a_service_of_the_demo_dies_the_others_stop_and_say_why(start):
     assert "the learner was killed by SIGKILL" in demo.output.splitlines()[-1]
 
 
+@pytest.mark.slow
 @support.both_buses
 def test_separate_services_learn_what_run_learns(start, colours, place, tmp_path):
     run = start("run", "--data", colours, "--out=out", *TINY)

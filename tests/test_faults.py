@@ -93,6 +93,7 @@ def test_a_second_learner_gives_way_to_a_live_one(learn, bus, tmp_path, monkeypa
 
 
 @pytest.mark.processes
+@pytest.mark.slow
 def test_an_up_that_gives_way_publishes_nothing(start, bus, place, colours):
     bus.send(Claim(learner="elsewhere", start="1"))
     bus.send(Report(running=True, time=time.time() + 600))

@@ -158,6 +158,7 @@ def test_the_embedded_table_survives_a_restart_and_bad_labels_are_set_aside(bus,
 
 
 @pytest.mark.processes
+@pytest.mark.slow
 def test_up_learns_from_feedback(start, place):
     api = start("up", "--port=0", *options(place | support.TINY)).client()
     api.post("/learn?label=red", content=support.png("red")).raise_for_status()

@@ -28,6 +28,7 @@ def test_it_keeps_the_contract(method):
     [{"teacher": name} for name in ("average", "periodic", "logits", "features")] + [{"memory": 0}],
     ids=str,
 )
+@pytest.mark.slow
 def test_sdp_s_ablations_keep_the_contract(ablation):
     onstream.check_method("sdp", **ablation)
 

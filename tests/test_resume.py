@@ -74,6 +74,7 @@ def test_a_learner_killed_at_random_moments_ends_as_one_left_alone(
 
 
 @pytest.mark.processes
+@pytest.mark.slow
 def test_sigterm_saves(start, bus, place, storage):
     bus.publish(Topic.SAMPLES, support.records(3))
     learner = start("learn", *options(support.TINY | place))

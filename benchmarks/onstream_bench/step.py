@@ -1,5 +1,6 @@
 """The time of one update of `sdp`, with its arrivals, beside the plain loop's."""
 
+import os
 import time
 from collections.abc import Callable, Iterator
 from itertools import cycle, islice
@@ -79,6 +80,7 @@ def _matrix_rate(settings: LearnerSettings) -> float:
 
 
 def _costliest(run: Callable[[], None]) -> str:
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # Its own log is only noise here.
     with profile(activities=[ProfilerActivity.CPU]) as profiler:
         run()
     costs = {event.key: event.self_cpu_time_total for event in profiler.key_averages()}

@@ -97,3 +97,8 @@ PRESETS = {
         max_held_out=45_000,
     ),
 }
+
+
+def with_preset(values: Values) -> Values:
+    """Enough to tell the method and the backbone, before the device is known."""
+    return PRESETS[values.get("preset", "cpu")].common | values

@@ -15,7 +15,7 @@ from onstream.processes import INTERRUPTED, stop_on_signals
 from onstream_core.errors import SettingError
 from onstream_core.settings import Limits, declarations
 from onstream_learner.folder import safe_name
-from onstream_learner.presets import PRESETS
+from onstream_learner.presets import with_preset
 from onstream_learner.settings import LearnerSettings, LoopSettings
 from onstream_producer.settings import StreamSettings
 
@@ -75,7 +75,7 @@ def compare(
 
     Finished runs are not made again, and interrupted ones resume.
     """
-    chosen = (PRESETS[values.get("preset", "cpu")].common | values).get("method")
+    chosen = with_preset(values).get("method")
     methods = methods or ([chosen] if chosen else ["er", "sdp", "ucl-sdp"])
     rows: dict[str, Values] = {method: {"method": method} for method in methods}
     key, _, choices = (vary or "").partition("=")

@@ -65,12 +65,9 @@ class Summary:
 def summarise(recipe: Recipe, results: Results) -> Summary:
     lines = [line for column, rows in results.items() for line in _lines(recipe, column, rows)]
     seeds = ", ".join(map(str, dict.fromkeys(recipe.seeds)))
-    many = len({*recipe.seeds}) > 1
-    method = (
-        f"Percentages: mean ± standard deviation over seeds {seeds}."
-        if many
-        else (f"Percentages, from seed {seeds} alone.")
-    )
+    method = f"Percentages, from seed {seeds} alone."
+    if len({*recipe.seeds}) > 1:
+        method = f"Percentages: mean ± standard deviation over seeds {seeds}."
     if len(recipe.rows) > 1:
         method += f" Δ is the difference from {next(iter(recipe.rows))} on the same stream."
     warnings = [text for column, rows in results.items() for text in _warnings(column, rows)]
