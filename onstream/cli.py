@@ -56,15 +56,18 @@ def cli(context: click.Context) -> None:
 
     Start with `onstream demo`.
     """
-    if rank_count() > 1:
-        if context.invoked_subcommand not in ("run", "learn"):
-            raise click.UsageError("Only `run` and `learn` work under torchrun.")
-        if rank := int(os.environ["RANK"]):
-            from onstream_learner import ranks
+    if rank_count() > 1 and context.invoked_subcommand not in ("run", "learn"):
+        raise click.UsageError("Only `run` and `learn` work under torchrun.")
 
-            ranks.follow(joined=stop_on_signals)  # Rank 0 says when to stop.
-            terminal.say(f"Rank {rank} has ended, with the same weights as rank 0.")
-            context.exit()
+
+def follow_rank_0() -> None:
+    """Under torchrun, the other ranks only learn along, and then exit."""
+    if rank_count() > 1 and (rank := int(os.environ["RANK"])):
+        from onstream_learner import ranks
+
+        ranks.follow(joined=stop_on_signals)  # Rank 0 says when to stop.
+        terminal.say(f"Rank {rank} has ended, with the same weights as rank 0.")
+        sys.exit()
 
 
 @cli.command()
@@ -105,6 +108,7 @@ def run_command(values: Values, out: Path | None, fresh: bool) -> None:
     """
     from onstream_producer.stream import Stream
 
+    follow_rank_0()
     settings = LearnerSettings.pick(with_preset(values))
     stream = Stream(StreamSettings.pick(values), Limits.pick(values))
     out = (out or Path("runs", f"{folder.safe_name(settings.method)}-{settings.seed}")).expanduser()
@@ -157,6 +161,7 @@ def learn(
     """Learn from the bus, and publish models and reports."""
     from onstream_learner import service
 
+    follow_rank_0()
     storage = Storage.pick(values)
     if (restore and fresh) or (from_offset is not None and not restore):
         raise click.UsageError("--restore goes with --from-offset, and not with --fresh.")

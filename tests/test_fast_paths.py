@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 from fastapi import HTTPException
+from PIL import Image
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -179,3 +180,16 @@ def test_beyond_the_queue_the_answer_is_429_until_there_is_room(model):
     assert isinstance(refused, HTTPException)
     assert (refused.status_code, refused.headers) == (429, {"Retry-After": "1"})
     assert [likeliest[0][0] for _, likeliest in [*served, later]] == ["red"] * 3
+
+
+def test_a_large_picture_in_a_small_file_is_not_decoded_on_the_network_s_thread(model, monkeypatch):
+    file, threads, upright = support.encode(Image.new("1", (900, 900))), [], images._upright_rgb
+    assert len(file) < images.QUICK_TO_DECODE
+
+    def noted(image):
+        threads.append(threading.current_thread().name.startswith("network"))
+        return upright(image)
+
+    monkeypatch.setattr(images, "_upright_rgb", noted)
+    ask_together([(model, file)])
+    assert threads == [False, False]

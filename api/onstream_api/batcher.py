@@ -3,6 +3,8 @@
 import asyncio
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,10 +12,12 @@ from fastapi import HTTPException
 
 from onstream_api.problems import RETRY
 from onstream_core import images
-from onstream_core.errors import SampleError
+from onstream_core.errors import SampleError, TooLargeError
 from onstream_core.images import Pixels
 from onstream_core.model import CHUNK, Model
 from onstream_core.settings import Limits
+
+SMALL = 0.1  # megapixels
 
 Answer = tuple[Pixels, list[tuple[str, float]]]  # with the likeliest classes
 
@@ -34,6 +38,7 @@ class Batcher:
 
     def __init__(self, decoders: ThreadPoolExecutor, max_waiting: int, limits: Limits) -> None:
         self._decoders, self._room, self._limits = decoders, max_waiting, limits
+        self._small = replace(limits, max_megapixels=min(limits.max_megapixels, SMALL))
         self._network = ThreadPoolExecutor(1, "network")
         self._waiting: deque[Question] = deque()
         self._answering: asyncio.Task[None] | None = None
@@ -43,15 +48,21 @@ class Batcher:
             raise HTTPException(429, "too many predictions are under way: try again soon", RETRY)
         self._room -= 1
         try:
-            loop = asyncio.get_running_loop()
-            image: bytes | Pixels = file
-            if len(file) >= images.QUICK_TO_DECODE:
-                image = await loop.run_in_executor(self._decoders, self._pixels, model, file)
-            self._waiting.append(question := Question(model, image, top, loop.create_future()))
-            self._answering = self._answering or loop.create_task(self._answer_all())
-            return await question.answer
+            if len(file) < images.QUICK_TO_DECODE:
+                with suppress(TooLargeError):  # A small file can hold a large picture.
+                    return await self._queue(model, file, top)
+            decoding = self._decoders.submit(
+                images.decode, file, model.preprocessing.size, self._limits
+            )
+            return await self._queue(model, await asyncio.wrap_future(decoding), top)
         finally:
             self._room += 1
+
+    def _queue(self, model: Model, image: bytes | Pixels, top: int) -> asyncio.Future[Answer]:
+        loop = asyncio.get_running_loop()
+        self._waiting.append(question := Question(model, image, top, loop.create_future()))
+        self._answering = self._answering or loop.create_task(self._answer_all())
+        return question.answer
 
     async def _answer_all(self) -> None:
         waiting = self._waiting
@@ -90,5 +101,5 @@ class Batcher:
 
     def _pixels(self, model: Model, image: bytes | Pixels) -> Pixels:
         if isinstance(image, bytes):
-            return images.decode(image, model.preprocessing.size, self._limits)
+            return images.decode(image, model.preprocessing.size, self._small)
         return image

@@ -26,6 +26,16 @@ class Command(NamedTuple):
             time.sleep(0.1)
         return match[0]
 
+    def samples_a_second(self, state: Path) -> float:
+        """By the clock, from when a learner claims its folder until it has written its result."""
+        while not state.exists() and self.process.poll() is None:
+            time.sleep(0.02)
+        begun = time.time()
+        self.finish()
+        result = state / "result.json"
+        samples: int = json.loads(result.read_bytes())["samples_seen"]
+        return samples / (result.stat().st_mtime - begun)
+
     def finish(self) -> None:
         if self.process.wait():
             raise self._failure()
@@ -51,8 +61,3 @@ def started(folder: Path, module: str, *args: str, **values: Any) -> Iterator[Co
             yield Command(process, Path(log.name))
         finally:
             process.terminate()
-
-
-def samples_a_second(state: Path) -> float:
-    result = json.loads((state / "result.json").read_bytes())
-    return float(result["samples_seen"] / result["seconds"])

@@ -4,26 +4,27 @@ import uuid
 from collections.abc import Iterator
 from statistics import median
 
-from onstream_bench.commands import samples_a_second, started
+from onstream_bench.commands import started
 from onstream_bench.figures import Figure, Plan
 from onstream_core.settings import Storage
 
 
 def measure(plan: Plan) -> Iterator[Figure]:
-    stream = {"data": "demo", "limit": plan.times(3000, 50), "preset": "cpu", "device": "cpu"}
+    stream = {"data": "demo", "limit": plan.times(2000, 50), "preset": "cpu", "device": "cpu"}
     direct, through = [], []
     for trial in range(plan.times(3)):
         out, state = plan.folder / f"run-{trial}", plan.folder / f"learn-{trial}"
         with started(plan.folder, "onstream", "run", f"--out={out}", **stream) as run:
-            run.finish()
-        values = plan.values | stream | {"state": state, "topic_prefix": uuid.uuid4().hex}
+            direct.append(run.samples_a_second(out))
+        place = {"bus": plan.folder / f"bus-{trial}", "topic_prefix": uuid.uuid4().hex}
+        values = stream | place | plan.values
         with (
             started(plan.folder, "onstream", "produce", **values) as producer,
-            started(plan.folder, "onstream", "learn", "--until-end", **values) as learner,
+            started(
+                plan.folder, "onstream", "learn", "--until-end", state=state, **values
+            ) as learner,
         ):
+            through.append(learner.samples_a_second(state))
             producer.finish()
-            learner.finish()
-        direct.append(samples_a_second(out))
-        through.append(samples_a_second(state))
     bus = "Kafka" if Storage.pick(plan.values).brokers else "the embedded log"
     yield Figure(f"Learning through {bus}", "samples/s", median(through), median(direct), "run")

@@ -122,7 +122,7 @@ class Classifier(nn.Module):
         self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         for block in self.modules():
             if isinstance(block, ResidualBlock) and block.wide and device == "cpu":
-                block.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+                block.to(memory_format=torch.contiguous_format)
         return self
 
     def with_rows(self, rows: list[int]) -> "Classifier":

@@ -1,6 +1,5 @@
 """The learner: a function of the records that it is given. It has no clock and does no I/O."""
 
-import copy
 import hashlib
 from collections.abc import Callable
 from dataclasses import asdict
@@ -31,7 +30,7 @@ from onstream_learner.ids import RecentIds, id_key
 from onstream_learner.methods import find_method, own
 from onstream_learner.methods.strategy import Encoded
 from onstream_learner.settings import LearnerSettings
-from onstream_learner.state import State
+from onstream_learner.state import State, host_copy
 
 NEVER_HELD_OUT = 5  # the first samples of each class are too precious
 COUNTS = ("samples_seen", "samples_repeated", "corrections", "evaluated_at")
@@ -136,7 +135,7 @@ class Learner:
             "classes": msgspec.json.encode(self.known).decode(),  # so that no label is a key
             "ids": self._ids.state(),
             "removed": self.removed.state(),
-            "method": copy.deepcopy(self.method.state()),
+            "method": host_copy(self.method.state()),
             "trend": msgspec.to_builtins(self.trend, str_keys=True),
         }
         return lambda: state | {"scoreboard": scores()}

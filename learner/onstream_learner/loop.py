@@ -1,6 +1,7 @@
 """The one loop that feeds a log to a learner, for experiments and for the live service alike."""
 
 import logging
+import os
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -28,7 +29,7 @@ POLL = 0.02  # seconds
 RETRY = 0.5
 CORES = torch.get_num_threads()
 MOST_THREADS = 8  # A small batch cannot keep more busy.
-DECODERS = min(CORES, 4)
+DECODERS = min(os.cpu_count() or 1, 4)
 
 log = logging.getLogger(__name__)
 

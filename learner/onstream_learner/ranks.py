@@ -51,6 +51,8 @@ def leading(learner: Learner) -> Iterator[None]:
     if rank_count() == 1:
         yield
         return
+    if learner.settings.device not in ("cpu", "cuda", "cuda:0"):
+        raise SettingError("under torchrun each rank takes its own GPU: use --device cuda")
     method = _shared(learner.method)
     with _group():
         state = archive.encode("method", method.state())
@@ -119,10 +121,8 @@ def _own_device(settings: LearnerSettings) -> str:
 def _group() -> Iterator[None]:
     backends = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
     distributed.init_process_group(backends, timeout=PATIENCE)
-    try:
-        yield
-    finally:
-        distributed.destroy_process_group()
+    yield
+    distributed.destroy_process_group()  # Not after an error: it could wait for the other ranks.
 
 
 def _broadcast(message: Any = None) -> Any:

@@ -1,5 +1,6 @@
 """Each part of a learner saves and loads its own state. A checkpoint only gathers it."""
 
+import copy
 from collections.abc import Iterable
 from typing import Any
 
@@ -42,6 +43,15 @@ def scatter(owner: object, names: Iterable[str], state: State, device: torch.dev
                 fresh.restore(saved)
             case _:
                 raise StateError(f"cannot restore {name}: have __init__ build it, and not set None")
+
+
+def host_copy(value: Any) -> Any:
+    """A deep copy of a state, which takes no room on the device."""
+    if isinstance(value, dict):
+        return {key: host_copy(item) for key, item in value.items()}
+    return (
+        value.detach().to("cpu", copy=True) if isinstance(value, Tensor) else copy.deepcopy(value)
+    )
 
 
 def _pack(value: Any, name: str) -> Any:

@@ -63,7 +63,10 @@ class PastWeights(Teacher):
         self._live = [weight.detach() for weight in backbone.parameters()]
         self._weights: list[Tensor] = list(self.network.parameters())
         self._averages = {name: [weight.clone() for weight in self._live] for name in averages}
-        self._buffers = list(self.network.buffers()), list(backbone.buffers())
+        self._buffers = [
+            [buffer for buffer in network.buffers() if buffer.is_floating_point()]
+            for network in (self.network, backbone)
+        ]
         self.model_bytes = (1 + len(averages)) * sum(weight.nbytes for weight in self._live)
 
     def drift(self, seen: Pass) -> Tensor:
@@ -72,7 +75,8 @@ class PastWeights(Teacher):
         return seen.features - taught
 
     def for_inference(self) -> nn.Module:
-        torch._foreach_copy_(*self._buffers)
+        own, live = self._buffers
+        torch._foreach_copy_(own, live)
         return self.network
 
     def state(self) -> State:
