@@ -150,6 +150,7 @@ def test_topics_lists_what_the_services_need(start):
     ],
     ids=["help", "run"],
 )
+@pytest.mark.slow
 def test_commands_import_only_what_they_need(tmp_path, args, unwanted):
     command = [sys.executable, "-X", "importtime", "-m", "onstream", *args]
     log = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stderr

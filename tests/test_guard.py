@@ -67,6 +67,7 @@ def accuracy_in_service(bus, storage):
 
 
 @support.both_buses
+@pytest.mark.slow
 def test_a_burst_of_wrong_labels_is_withheld_until_it_is_corrected(
     learn, bus, storage, place, caplog
 ):

@@ -35,6 +35,7 @@ def simulate(classes, samples, rng, sticky=False):
         (100, 10_000, True, 0.213, 0.20),
     ],
 )
+@pytest.mark.slow
 def test_robust_is_right_where_counting_is_biased(
     classes, samples, sticky, true_klr, by_definition
 ):

@@ -19,6 +19,7 @@ EVERYTHING = {"cutmix": 0.5, "randaugment": 2, "lambda_scales_rate": True}
 
 
 @every_method
+@pytest.mark.slow
 def test_it_keeps_the_contract(method):
     onstream.check_method(method, **(EVERYTHING if method == "ucl-sdp" else {}))
 
@@ -44,6 +45,7 @@ def test_a_late_class_is_learned_and_the_old_ones_are_kept(method, device):
 
 
 @every_method
+@pytest.mark.slow
 def test_what_the_service_publishes_answers_as_the_learner_does(method, learn, bus, storage):
     result = learn(support.stream(), method=method, eval_every=1)
     served = SnapshotStore(storage).load(bus.latest(Announcement)).model

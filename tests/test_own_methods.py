@@ -159,6 +159,7 @@ class Cheating(ER):
         (Cheating, "FLOPs"),
     ],
 )
+@pytest.mark.slow
 def test_the_contract_suite_finds_each_fault(method, reason):
     with pytest.raises(AssertionError, match=reason):
         onstream.check_method(method)

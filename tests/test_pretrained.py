@@ -206,6 +206,7 @@ def test_a_size_that_the_backbone_cannot_take_is_named(vit):
 
 
 @pytest.mark.processes
+@pytest.mark.slow
 def test_offline_with_no_cached_model_names_the_fix(tmp_path):
     environment = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path)}
     command = Command(tmp_path, 0, "run", "--data=demo", "--preset=pretrained", env=environment)
