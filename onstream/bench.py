@@ -36,7 +36,7 @@ def bench(values: Values, parts: tuple[str, ...], kafka: str | None, effort: flo
         from onstream_bench import growth, machine, serving, step, streaming
         from onstream_bench.figures import Figure, Plan
     except ModuleNotFoundError as error:
-        raise SettingError(f"this needs {error.name}: pip install 'onstream[bench]'") from None
+        raise SettingError(f"this needs {error.name}: pip install '.[bench]'") from None
 
     if kafka and not Storage(bus=kafka).brokers:
         raise SettingError("--kafka must be like kafka://127.0.0.1:9092")

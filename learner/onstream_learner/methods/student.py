@@ -38,7 +38,7 @@ class Student:
         self._one = torch.ones((), device=settings.device)
         # The flag by which a gradient scaler tells a fused optimiser to skip its step.
         self._bad = self.optimizer.found_inf = torch.zeros_like(self._one)
-        self._statistics = [b for b in self.network.buffers() if b.is_floating_point()]
+        self._statistics = statistics(self.network)
         self._sound_statistics = [statistic.clone() for statistic in self._statistics]
         self.dropped = torch.zeros_like(self._one, dtype=torch.int64)
         self._mixed = is_mixed(settings)
@@ -180,6 +180,11 @@ def seeded(seed: int, build: Callable[[], M]) -> M:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         return build()
+
+
+def statistics(module: nn.Module) -> list[Tensor]:
+    """BatchNorm's running means and variances."""
+    return [buffer for buffer in module.buffers() if buffer.is_floating_point()]
 
 
 def float_weights(module: nn.Module) -> list[Tensor]:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from onstream_learner.memory import StoredOutputs
+from onstream_learner.methods.student import statistics
 from onstream_learner.settings import LearnerSettings
 from onstream_learner.state import State
 
@@ -63,10 +64,7 @@ class PastWeights(Teacher):
         self._live = [weight.detach() for weight in backbone.parameters()]
         self._weights: list[Tensor] = list(self.network.parameters())
         self._averages = {name: [weight.clone() for weight in self._live] for name in averages}
-        self._buffers = [
-            [buffer for buffer in network.buffers() if buffer.is_floating_point()]
-            for network in (self.network, backbone)
-        ]
+        self._statistics = statistics(self.network), statistics(backbone)
         self.model_bytes = (1 + len(averages)) * sum(weight.nbytes for weight in self._live)
 
     def drift(self, seen: Pass) -> Tensor:
@@ -75,8 +73,7 @@ class PastWeights(Teacher):
         return seen.features - taught
 
     def for_inference(self) -> nn.Module:
-        own, live = self._buffers
-        torch._foreach_copy_(own, live)
+        torch._foreach_copy_(*self._statistics)
         return self.network
 
     def state(self) -> State:
