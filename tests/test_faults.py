@@ -4,6 +4,7 @@ import threading
 import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import pytest
 
@@ -16,6 +17,7 @@ from onstream_core.records import Record, Sample
 from onstream_core.snapshots import SnapshotStore
 from onstream_learner import lease, publisher
 from onstream_learner.learner import Learner
+from onstream_learner.reader import Cursor, Position, Reader
 from support import END
 
 
@@ -73,6 +75,16 @@ def test_expired_records_stop_the_learner_unless_it_is_told_to_skip(
     with pytest.raises(OffsetError, match=r"6 records of partition 0 expired.*--skip-gap"):
         learn()
     assert learn(skip_gap=True)["samples_seen"] == 6
+
+
+@pytest.mark.parametrize(("now", "cause"), [(range(0), "made anew"), (range(5, 9), "2 records")])
+def test_a_topic_that_changes_during_the_check_is_explained(now, cause):
+    log = Mock(identity="log")
+    log.offsets.side_effect = [[range(3)], [now]]
+    log.read.side_effect = OffsetError("samples does not hold offset 2")
+    reader = Reader(log, Position("log", [Cursor(3, last=(2, 1234))]), skip_gap=False)
+    with pytest.raises(OffsetError, match=cause):
+        reader.check()
 
 
 @support.both_buses

@@ -191,6 +191,7 @@ def test_a_topic_made_anew_is_noticed(kafka, learn, place, storage, refill):
     assert result["samples_seen"] == 3 + refill
 
 
+@pytest.mark.usefixtures("in_step")
 def test_a_topic_made_anew_under_a_running_learner_is_noticed(
     kafka, learn, place, storage, monkeypatch
 ):

@@ -4,6 +4,7 @@ import logging
 import math
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Protocol
 
 from msgspec import Struct
@@ -98,9 +99,13 @@ class Reader:
 
     def check(self) -> None:
         """Compare the position with what the log holds. Raises `OffsetError` at a gap."""
-        position, held = self._position, self._log.offsets()
-        cursors = position.cursors
-        if self._made_anew(held):
+        position, cursors = self._position, self._position.cursors
+        while True:
+            held = self._log.offsets()
+            with suppress(OffsetError):  # The topic changed between the two questions.
+                anew = self._made_anew(held)
+                break
+        if anew:
             self._gap(
                 "the saved state was learned from another stream, or from a topic since made anew",
                 "give the same one, start anew with --fresh, or read this one too with --skip-gap",
