@@ -8,11 +8,10 @@ from rich import box
 from rich.table import Column, Table
 
 from onstream import terminal
-from onstream.config import Values
 from onstream.options import configurable
 from onstream_core.bus import KafkaSettings
 from onstream_core.errors import SettingError
-from onstream_core.settings import Storage, declarations
+from onstream_core.settings import Storage, Values, declarations
 
 PARTS = ("step", "bus", "throughput", "latency", "freshness", "growth")
 

@@ -11,7 +11,7 @@ import click
 from onstream import operating, terminal
 from onstream.bench import bench
 from onstream.comparison.commands import compare, reproduce
-from onstream.config import GROUPS, Values
+from onstream.config import GROUPS
 from onstream.fresh import start_anew
 from onstream.offline import export, predict
 from onstream.options import configurable
@@ -27,7 +27,7 @@ from onstream_api.settings import JoinSettings, ServerSettings
 from onstream_core.bus import KafkaSettings, open_bus
 from onstream_core.errors import OnstreamError
 from onstream_core.messages import Topic
-from onstream_core.settings import Limits, Storage
+from onstream_core.settings import Limits, Storage, Values
 from onstream_learner import folder
 from onstream_learner.presets import with_preset
 from onstream_learner.settings import LearnerSettings, LoopSettings, rank_count

@@ -6,7 +6,6 @@ import re
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 from onstream_api.settings import JoinSettings, ServerSettings
 from onstream_core.bus import KafkaSettings
@@ -16,6 +15,7 @@ from onstream_core.settings import (
     Limits,
     Settings,
     Storage,
+    Values,
     declarations,
     hide_secrets,
     refuse_unknown,
@@ -41,12 +41,14 @@ METHOD_CHOICES = (
     "short_memory",
     "short_share",
     "long_policy",
+    "long_draw",
+    "compress_memory",
+    "optimizer",
+    "teacher_share",
     "adjust_logits",
     "average_over",
     "head",
 )
-
-Values = dict[str, Any]
 
 log = logging.getLogger(__name__)
 

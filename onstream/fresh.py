@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from onstream import terminal
-from onstream.config import Values
+from onstream_core.settings import Values
 from onstream_learner import folder
 
 

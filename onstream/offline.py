@@ -12,12 +12,11 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from onstream import terminal
-from onstream.config import Values
 from onstream.options import configurable
 from onstream_core.bus import KafkaSettings, has_bus, open_bus
 from onstream_core.control import Catalogue
 from onstream_core.errors import SampleError, StateError
-from onstream_core.settings import Limits, Storage
+from onstream_core.settings import Limits, Storage, Values
 
 if TYPE_CHECKING:
     from onstream_core.model import Model

@@ -9,14 +9,13 @@ from rich import box
 from rich.table import Table
 
 from onstream import terminal
-from onstream.config import Values
 from onstream.options import configurable
 from onstream_core import control
 from onstream_core.bus import Bus, KafkaSettings, has_bus, open_bus
 from onstream_core.errors import BusError
 from onstream_core.messages import Announcement
 from onstream_core.records import Correction, Relabel, Remove, Retire
-from onstream_core.settings import Limits, Storage
+from onstream_core.settings import Limits, Storage, Values
 
 on_bus = configurable(Storage, KafkaSettings, Limits)
 

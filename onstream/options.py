@@ -9,13 +9,13 @@ from typing import Any
 import click
 
 from onstream import config
-from onstream_core.settings import Settings, declarations
+from onstream_core.settings import Settings, Values, declarations
 
 Command = Callable[..., None]
 
 
 def configurable(
-    *groups: type[Settings], defaults: config.Values | None = None, prints_config: bool = False
+    *groups: type[Settings], defaults: Values | None = None, prints_config: bool = False
 ) -> Callable[[Command], Command]:
     """The command receives the user's settings, over its own `defaults`, as its first argument.
 

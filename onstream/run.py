@@ -7,10 +7,10 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from onstream.config import Values
 from onstream_core.errors import DataError, SettingError
 from onstream_core.messages import Report
 from onstream_core.records import Entry, Fetch
+from onstream_core.settings import Values
 from onstream_learner import folder, results
 from onstream_learner.loop import Loop
 from onstream_learner.rejects import RejectLog

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import TypeVar
 
 from onstream import terminal
-from onstream.config import Values
 from onstream.fresh import start_anew
 from onstream.processes import Service, Tell, Work, stop_on_signals
 from onstream_api import address
@@ -21,7 +20,7 @@ from onstream_core import control
 from onstream_core.bus import open_bus
 from onstream_core.errors import BusDownError
 from onstream_core.messages import Report
-from onstream_core.settings import Limits, Storage
+from onstream_core.settings import Limits, Storage, Values
 from onstream_producer.publishing import publish
 from onstream_producer.settings import StreamSettings
 from onstream_producer.stream import Stream

@@ -159,7 +159,7 @@ def test_icarl_distils_the_old_classes_from_the_copy_of_the_last_boundary():
 def test_the_nearest_class_mean_answers(name):
     method = trained(name, count=30)
     backbone = method.student.network.backbone.eval()
-    kept = normalize(backbone(method.preprocessing(method.store.pixels[:30])))
+    kept = normalize(backbone(method.preprocessing(method.store.gather(np.arange(30)))))
     means = normalize(torch.stack([kept[label::3].mean(0) for label in range(3)]))
     images = (
         np.random.default_rng(0).integers(0, 256, (50, 1, 1, 3), np.uint8).repeat(8, 1).repeat(8, 2)

@@ -117,13 +117,13 @@ def test_the_papers_presets():
 def test_the_cost_that_is_foretold_is_the_cost(method):
     values = {"method": method, "memory": 12, "candidates": 6, "importance_every": 2, "holdout": 0}
     learner = support.learner(
-        support.records(24), copy_every=2, retrain_every=8, epochs=2, **values
+        support.records(48), copy_every=2, retrain_every=8, epochs=2, **values
     )
-    before, student = learner.method.flops, learner.method.student
-    for record in support.records(16, start=24):
+    before = learner.method.flops
+    for record in support.records(40, start=48):
         learner.apply(record)
-    trained, inferred = cost.passes(learner.settings)
-    foretold = 16 * (trained * student.training_flops + inferred * student.inference_flops)
+    heads = learner.method.student.training_flops - cost.count_flops("convnet", 8)[1]
+    foretold = 40 * (cost.sample_flops(learner.settings) + cost.passes(learner.settings)[0] * heads)
     assert learner.method.flops - before == pytest.approx(foretold, rel=0.01)
 
 

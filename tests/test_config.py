@@ -58,7 +58,7 @@ def test_values_as_people_type_them(assignment, expected):
         ("sigma=0,5", "must be a number"),
         ("sigma=nan", "must be a number"),
         ("rate=inf", "must be a number"),
-        ("optimizer=muon", "one of adam, sgd"),
+        ("optimizer=muon", "one of soap, adam, sgd"),
         ("flip=maybe", "true or false"),
     ],
 )

@@ -10,8 +10,8 @@ from onstream_learner.memory import Memory
 FLUSH = -1
 
 
-def new_memory(size, short, policy, seed=0):
-    return Memory(size, short, policy, np.random.default_rng(seed))
+def new_memory(size, short, policy, seed=0, in_turn=False):
+    return Memory(size, short, policy, np.random.default_rng(seed), in_turn=in_turn)
 
 
 def fill(memory, labels):
@@ -23,7 +23,7 @@ def fill(memory, labels):
 def memories(draw):
     size = draw(st.integers(1, 12))
     policy = draw(st.sampled_from(["reservoir", "balanced"]))
-    return size, draw(st.integers(0, size)), policy, draw(st.integers(0, 99))
+    return size, draw(st.integers(0, size)), policy, draw(st.integers(0, 99)), draw(st.booleans())
 
 
 @given(memories(), st.lists(st.integers(FLUSH, 4), max_size=80))
@@ -51,7 +51,9 @@ def test_the_tiers_hold_what_algorithm_1_says(shape, events):
 def test_a_draw_has_its_size_and_only_held_slots(shape, labels, count, share):
     memory = new_memory(*shape)
     fill(memory, labels)
+    long = sorted(memory.long)
     slots = memory.draw(count, share)
+    assert sorted(memory.long) == long
     assert len(slots) == count
     assert set(slots) <= {*memory.short, *memory.long}
     assert memory.expected_shares(count, share, 5).sum() == pytest.approx(1)
@@ -97,3 +99,23 @@ def test_a_batch_takes_its_share_from_the_fifo_without_repeats():
     assert all(len(set(draw)) == 16 for draw in draws)
     drawn = np.bincount(memory.labels[draws].ravel()) / draws.size
     assert memory.expected_shares(16, 0.125, 3) == pytest.approx(drawn, abs=0.01)
+
+
+def test_in_turn_a_class_is_gone_through_before_any_sample_comes_again():
+    memory = new_memory(100, 0, "balanced", in_turn=True)
+    fill(memory, [0, 1] * 20)
+    first = np.concatenate([memory.draw(8, 0) for _ in range(5)])
+    assert sorted(first) == [*range(40)]
+    newcomer = memory.add(1)
+    again = memory.draw(8, 0)
+    assert newcomer in again
+    assert set(again) - {newcomer} < set(first[:8])
+
+
+def test_in_turn_a_class_has_its_full_share_from_a_quarter_of_the_largest_size():
+    memory = new_memory(200, 0, "balanced", in_turn=True)
+    fill(memory, [0] * 80 + [2] * 20 + [3] * 10)
+    expected = pytest.approx([0.4, 0, 0.4, 0.2, 0], abs=0.01)
+    drawn = memory.labels[np.concatenate([memory.draw(7, 0) for _ in range(500)])]
+    assert np.bincount(drawn, minlength=5) / len(drawn) == expected
+    assert memory.expected_shares(7, 0, 5) == expected

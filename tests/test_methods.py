@@ -93,8 +93,10 @@ def test_an_update_does_not_read_a_tensor_on_the_host(method, device):
         assert reads.seen
 
 
-@by_gradients
-@pytest.mark.parametrize("optimizer", ["adam", "sgd"])
+@pytest.mark.parametrize(
+    ("method", "optimizer"),
+    [(name, "adam") for name in METHODS if name != "frozen"] + [("er", "sgd"), ("ucl-sdp", "soap")],
+)
 def test_an_update_whose_loss_is_nan_is_dropped_and_counted(method, optimizer, device):
     values = {"method": method, "optimizer": optimizer, "device": device}
     method = support.learner(support.records(20), **values).method
@@ -114,7 +116,7 @@ def test_an_update_whose_loss_is_nan_is_dropped_and_counted(method, optimizer, d
 
 
 def test_a_class_that_has_left_memory_is_still_trained_against():
-    method = support.learner(support.records(9), memory=1).method
+    method = support.learner(support.records(9), memory=1, compress_memory=False).method
     assert sorted(method.draw().offsets[:3].exp().tolist()) == pytest.approx([0.5, 0.5, 1])
 
 

@@ -100,10 +100,10 @@ def test_confidence_is_the_teacher_s_from_before_the_update():
     assert method.confidence.means()[1].item() == pytest.approx(expected, rel=1e-5)
 
 
-@pytest.mark.parametrize("scaled", [False, True])
-def test_a_step_descends_the_loss_of_equation_10(scaled):
+@pytest.mark.parametrize(("scaled", "taught"), [(False, 8), (True, 8), (False, 4)])
+def test_a_step_descends_the_loss_of_equation_10(scaled, taught):
     settings = {"optimizer": "sgd", "learning_rate": 0.1, "mu": 20, "lambda_scales_rate": scaled}
-    method = support.learner(support.records(60), **settings).method
+    method = support.learner(support.records(60), teacher_share=taught / 8, **settings).method
     student, teacher = copy.deepcopy((method.student.network, method.teacher.network))
     batch, lambda_ = method.draw(), method.lambda_.item()
     assert 0 < lambda_ < 1
@@ -112,10 +112,10 @@ def test_a_step_descends_the_loss_of_equation_10(scaled):
     shares = torch.from_numpy(method.memory.expected_shares(8, 0.125, 3)).float()
     features = student.train().backbone(images)
     entropy = cross_entropy(student.head(features)[:, :3] + shares.log(), batch.labels)
-    distillation = (features - teacher.train()(images)).square().sum(1).mean()
-    norms = [
-        torch.autograd.grad(loss, features, retain_graph=True)[0].norm()
-        for loss in (entropy, distillation)
+    distillation = (features[-taught:] - teacher.train()(images[-taught:])).square().sum(1).mean()
+    norms = [  # of the losses summed over the samples, at those that are distilled
+        torch.autograd.grad(loss, features, retain_graph=True)[0][-taught:].norm()
+        for loss in (8 * entropy, taught * distillation)
     ]
     (lambda_ * entropy + (1 - lambda_) * norms[0] / norms[1] * distillation).backward()
 

@@ -15,6 +15,7 @@ import msgspec
 from onstream_core.errors import SettingError
 
 Names = tuple[str, ...]
+Values = dict[str, Any]  # settings by name, as far as they are given
 
 MB = 1_000_000
 BROKER = r"([\w.-]+|\[[\w:.]+\])(:\d{1,5})?"

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-Values = dict[str, Any]
+from onstream_core.settings import Values
 
 
 class Preset(NamedTuple):

@@ -58,20 +58,28 @@ class LearnerSettings(Settings):
     flops_per_sample: float | None = setting(
         None, "Let a sample earn this many training FLOPs instead of updates.", low=0, flag=True
     )
-    optimizer: Literal["adam", "sgd"] = setting("adam", "The optimiser.")
+    optimizer: Literal["soap", "adam", "sgd"] = setting(
+        "soap", "The optimiser. The method sets the default."
+    )
     learning_rate: float = setting(1e-3, "The optimiser's rate.", low=0)
 
     memory: int = setting(
-        500, "Samples kept for replay, in both tiers. With 0, the newest batch.", low=0, flag=True
+        500, "Room for replay, in uncompressed images. With 0, the newest batch.", low=0, flag=True
+    )
+    compress_memory: bool = setting(
+        True, "Keep four times the samples in that room. The method sets the default."
     )
     short_memory: int = setting(
-        16, "How many of those form the FIFO. The method sets the default.", low=0, flag=True
+        16, "Samples that form the FIFO. The method sets the default.", low=0, flag=True
     )
     short_share: float = setting(
         0.125, "Share of a batch from the FIFO. The method sets the default.", low=0, high=1
     )
     long_policy: Literal["balanced", "reservoir"] = setting(
         "balanced", "What the long-term tier keeps. The method sets the default."
+    )
+    long_draw: Literal["turns", "random"] = setting(
+        "turns", "How it is replayed. The method sets the default."
     )
     adjust_logits: bool = setting(
         True, "Correct the loss for each class's share of a batch. The method sets the default."
@@ -92,6 +100,9 @@ class LearnerSettings(Settings):
 
     teacher: Literal["sdp", "average", "periodic", "logits", "features", "none"] = setting(
         "sdp", "What SDP's loss distils from."
+    )
+    teacher_share: float = setting(
+        0.5, "Share of a batch that is distilled. The method sets the default.", low=0, high=1
     )
     fixed_lambda: float | None = setting(None, "Use this λ throughout.", low=0, high=1)
     mu: float = setting(2500.0, "μ: the mean age of SDP's teacher, in updates.", low=2)
@@ -129,6 +140,10 @@ class LearnerSettings(Settings):
     )
     max_curve: int = setting(1000, "Points of the curve kept; it is thinned beyond.", low=4)
     id_window: int = setting(200_000, "Recent ids remembered, to ignore repeats.", low=1)
+
+    def taught(self, count: int) -> int:
+        """How many of a batch the teacher sees. Its BatchNorm needs two."""
+        return max(2, round(self.teacher_share * count))
 
     def teacher_rates(self) -> tuple[float, float]:
         """α and β of SDP's equation 9."""

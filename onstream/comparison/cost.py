@@ -11,6 +11,7 @@ from rich.text import Text
 from onstream import terminal
 from onstream.comparison.runs import Run, open_streams
 from onstream_core.networks import Classifier
+from onstream_learner.methods import soap
 from onstream_learner.methods.student import count_flops
 from onstream_learner.settings import LearnerSettings
 from onstream_producer.settings import StreamSettings
@@ -52,12 +53,24 @@ def run_flops(run: Run) -> tuple[float, float]:
     else:
         (opened,) = open_streams([run]).values()
         train, test = opened.train_samples or 0, opened.test_samples
+    inference, _ = count_flops(settings.backbone, settings.image_size)
+    evaluations = 1 if settings.method == "frozen" else train // settings.eval_every + 1
+    return train * sample_flops(settings), evaluations * min(
+        test, settings.max_held_out
+    ) * inference
+
+
+def sample_flops(settings: LearnerSettings) -> float:
+    """Of training, for each sample of a long stream."""
+    if settings.flops_per_sample is not None:
+        return settings.flops_per_sample
     inference, training = count_flops(settings.backbone, settings.image_size)
     trained, inferred = passes(settings)
-    budget = settings.flops_per_sample
-    per_sample = trained * training + inferred * inference if budget is None else budget
-    evaluations = 1 if settings.method == "frozen" else train // settings.eval_every + 1
-    return train * per_sample, evaluations * min(test, settings.max_held_out) * inference
+    flops = trained * training + inferred * inference
+    if settings.optimizer == "soap" and trained:
+        network = Classifier.untrained(settings.backbone, 1)
+        flops += settings.updates_per_sample * soap.mean_flops(network)
+    return flops
 
 
 def passes(settings: LearnerSettings) -> tuple[float, float]:
@@ -67,7 +80,8 @@ def passes(settings: LearnerSettings) -> tuple[float, float]:
     match settings.method:
         case "sdp" | "ucl-sdp":
             balances = settings.fixed_lambda is None and settings.teacher != "none"
-            return images, images * (settings.teacher in ("sdp", "average", "periodic")) + balances
+            taught = rate * settings.taught(settings.batch_size)
+            return images, taught * (settings.teacher in ("sdp", "average", "periodic")) + balances
         case "mir":
             return images * (1 + settings.short_share), 2 * rate * settings.candidates
         case "gdumb" if settings.epochs:

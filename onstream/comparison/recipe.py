@@ -11,8 +11,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from onstream import config
-from onstream.config import Values
 from onstream_core.errors import SettingError
+from onstream_core.settings import Values
 
 FOLDER = Path(__file__).parent / "recipes"
 SEEDS = (1, 2, 3)
@@ -55,10 +55,11 @@ class Recipe(Struct, forbid_unknown_fields=True, kw_only=True):
     @classmethod
     def load(cls, name: str) -> Self:
         """One that is bundled, or a TOML file."""
-        path = (
-            Path(name).expanduser() if name.lower().endswith(".toml") else FOLDER / f"{name}.toml"
-        )
-        if not name.lower().endswith(".toml") and name not in bundled():
+        if name.lower().endswith(".toml"):
+            path = Path(name).expanduser()
+        elif name in bundled():
+            path = FOLDER / f"{name}.toml"
+        else:
             (nearest,) = get_close_matches(name, bundled(), n=1, cutoff=0)
             raise SettingError(f"there is no recipe {name!r}: did you mean {nearest!r}?")
         try:

@@ -11,11 +11,10 @@ import torch
 
 from onstream import terminal
 from onstream.comparison.runs import Run
-from onstream.config import Values
 from onstream.processes import Service, Tell
 from onstream.run import run as run_stream
 from onstream_core.errors import StateError
-from onstream_core.settings import Limits
+from onstream_core.settings import Limits, Values
 from onstream_learner import folder
 from onstream_producer.settings import StreamSettings
 from onstream_producer.stream import Stream

@@ -67,8 +67,9 @@ def markdown(summary: Summary) -> str:
 
     parts = [f"# {escaped(summary.title)}"]
     for name, lines in summary.columns().items():
-        header, *rows = ("| " + " | ".join(map(escaped, row)) + " |" for row in grid(lines))
-        rule = "|---" + "|--:" * (len(grid(lines)[0]) - 1) + "|"
+        cells = grid(lines)
+        header, *rows = ("| " + " | ".join(map(escaped, row)) + " |" for row in cells)
+        rule = "|---" + "|--:" * (len(cells[0]) - 1) + "|"
         parts += [f"## {escaped(name)}", "\n".join([header, rule, *rows])]
     parts.append("\n".join(f"- {escaped(text)}" for text in summary.notes + summary.warnings))
     return "\n\n".join(parts) + "\n"
@@ -81,13 +82,14 @@ def latex(summary: Summary) -> str:
     comments = ["Needs the package booktabs.", *summary.notes, *summary.warnings]
     parts = ["% " + " ".join(text.split()) for text in comments]
     for name, lines in summary.columns().items():
-        header, *rows = (" & ".join(map(escaped, row)) + r" \\" for row in grid(lines))
+        cells = grid(lines)
+        header, *rows = (" & ".join(map(escaped, row)) + r" \\" for row in cells)
         parts += [
             "",
             r"\begin{table}",
             r"\centering",
             rf"\caption{{{escaped(f'{summary.title}: {name}')}}}",
-            rf"\begin{{tabular}}{{l{'r' * (len(grid(lines)[0]) - 1)}}}",
+            rf"\begin{{tabular}}{{l{'r' * (len(cells[0]) - 1)}}}",
             *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule"),
             r"\end{tabular}",
             r"\end{table}",

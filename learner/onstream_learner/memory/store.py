@@ -1,37 +1,55 @@
-"""The pixels of the replay memory: one uint8 tensor on the device, allocated once."""
+"""The images of the replay memory: one tensor on the device, allocated once."""
 
 import torch
 from torch import Tensor
 
 from onstream_core.errors import SettingError
 from onstream_core.images import Pixels
+from onstream_learner.memory import blocks
 from onstream_learner.memory.policies import Indices
 from onstream_learner.state import State
 from onstream_learner.tensors import upload
 
+UNPACKED_AT_ONCE = 256  # images; unpacking takes many times their room
+
 
 class Store:
-    def __init__(self, slots: int, image_size: int, device: torch.device) -> None:
-        shape = (slots, image_size, image_size, 3)
+    """Has the bytes of `room` plain images. Compressed, they give about four times the slots."""
+
+    def __init__(self, room: int, side: int, device: torch.device, *, compress: bool) -> None:
+        self._side, self._compress = side, compress
+        words = blocks.words(side)
+        shape = (
+            (room * side * side * 3 // (8 * words), words) if compress else (room, side, side, 3)
+        )
         try:
-            self.pixels = torch.zeros(shape, dtype=torch.uint8, device=device)
+            kind = torch.int64 if compress else torch.uint8
+            self.images = torch.zeros(shape, dtype=kind, device=device)
         except RuntimeError as error:
             raise SettingError(
-                f"{slots:,} images of {image_size}×{image_size} do not fit on {device}: "
+                f"{room:,} images of {side}×{side} do not fit on {device}: "
                 "lower memory or image_size"
             ) from error
 
+    def __len__(self) -> int:
+        return len(self.images)
+
     def put(self, slot: int, pixels: Pixels) -> None:
-        self.pixels[slot].copy_(torch.from_numpy(pixels), non_blocking=True)
+        image = blocks.pack(pixels) if self._compress else pixels
+        self.images[slot].copy_(torch.from_numpy(image), non_blocking=True)
 
     def erase(self, slots: Indices) -> None:
-        self.pixels.index_fill_(0, upload(slots, self.pixels.device), 0)
+        self.images.index_fill_(0, upload(slots, self.images.device), 0)
 
     def gather(self, slots: Indices) -> Tensor:
-        return self.pixels.index_select(0, upload(slots, self.pixels.device))
+        """uint8 [n, side, side, 3]."""
+        images = self.images.index_select(0, upload(slots, self.images.device))
+        if not self._compress:
+            return images
+        return torch.cat([blocks.unpack(few, self._side) for few in images.split(UNPACKED_AT_ONCE)])
 
     def state(self) -> State:
-        return {"pixels": self.pixels}
+        return {"images": self.images}
 
     def restore(self, state: State) -> None:
-        self.pixels.copy_(state["pixels"])
+        self.images.copy_(state["images"])

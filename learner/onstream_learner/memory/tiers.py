@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from onstream_learner.memory import turns
 from onstream_learner.memory.policies import POLICIES, Indices
 from onstream_learner.state import State
 
@@ -12,12 +13,15 @@ FREE = -1
 class Memory:
     """Slot numbers and labels only, on the host. A sample keeps its slot when it changes tier."""
 
-    def __init__(self, size: int, short_size: int, policy: str, rng: np.random.Generator) -> None:
+    def __init__(
+        self, size: int, short_size: int, policy: str, rng: np.random.Generator, *, in_turn: bool
+    ) -> None:
         self.short_size = short_size
         self.long_size = size - short_size
         self.labels = np.full(size, FREE)  # by slot
         self.short: Indices = np.empty(0, np.int64)  # slots, oldest first
-        self.long: Indices = np.empty(0, np.int64)
+        self.long: Indices = np.empty(0, np.int64)  # the same or, in turn, the next to draw first
+        self._in_turn = in_turn
         self._offered = 0
         self.policy = POLICIES[policy]
         self._rng = rng
@@ -41,7 +45,7 @@ class Memory:
         if self.short_size:
             self.short = np.append(self.short, slot)
         else:
-            self.long = np.append(self.long, slot)
+            self._keep(slot)
         return slot
 
     def drop(self, slots: Indices) -> None:
@@ -55,12 +59,7 @@ class Memory:
 
     def draw(self, count: int, short_share: float) -> Indices:
         """`count` slots. They repeat only while a tier holds fewer than its part of the batch."""
-        return np.concatenate(
-            [
-                self._rng.choice(tier, part, replace=part > len(tier))
-                for tier, part in self.parts(count, short_share)
-            ]
-        )
+        return np.concatenate([self._take(*part) for part in self.parts(count, short_share)])
 
     def parts(self, count: int, short_share: float) -> list[tuple[Indices, int]]:
         """The tiers that such a draw takes from, the FIFO first, and how many from each."""
@@ -73,7 +72,11 @@ class Memory:
         """The share of such a draw that each class has on average."""
         shares = np.zeros(classes)
         for tier, part in self.parts(count, short_share):
-            shares += np.bincount(self.labels[tier], minlength=classes) * (part / count / len(tier))
+            labels = self.labels[tier]
+            if self._takes_turns(tier):
+                shares += turns.shares(labels, classes) * (part / count)
+            else:
+                shares += np.bincount(labels, minlength=classes) * (part / count / len(tier))
         return shares
 
     def class_sizes(self, classes: int, slots: Indices | None = None) -> Indices:
@@ -89,10 +92,24 @@ class Memory:
             setattr(self, name, np.array(state[name], np.int64))
         self._offered = state["offered"]
 
+    def _takes_turns(self, tier: Indices) -> bool:
+        return self._in_turn and tier is self.long
+
+    def _take(self, tier: Indices, count: int) -> Indices:
+        if not self._takes_turns(tier):
+            return self._rng.choice(tier, count, replace=count > len(tier))
+        drawn = turns.next_up(self.labels[tier], count, self._rng)
+        self.long = np.concatenate([np.delete(tier, drawn), tier[[*dict.fromkeys(drawn)]]])
+        return tier[drawn]
+
+    def _keep(self, slot: int) -> None:
+        """In turn, a newcomer goes first."""
+        self.long = np.append(slot, self.long) if self._in_turn else np.append(self.long, slot)
+
     def _eject(self) -> None:
         slot, self.short = self.short[0], self.short[1:]
         if self._make_room(self.labels[slot]):
-            self.long = np.append(self.long, slot)
+            self._keep(slot)
         else:
             self.labels[slot] = FREE
 

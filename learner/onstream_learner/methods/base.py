@@ -70,10 +70,12 @@ class Method(Strategy):
         super().__init__(settings)
         self.rng = np.random.default_rng(settings.seed)
         self.student = Student(settings, self.rng)
-        size = settings.memory or settings.batch_size
+        room = settings.memory or settings.batch_size
+        compress = settings.compress_memory and settings.memory > 0
+        self.store = Store(room, settings.image_size, self.device, compress=compress)
+        size, in_turn = len(self.store), settings.long_draw == "turns"
         short_size = settings.short_memory if settings.memory else size
-        self.store = Store(size, settings.image_size, self.device)
-        self.memory = Memory(size, short_size, settings.long_policy, self.rng)
+        self.memory = Memory(size, short_size, settings.long_policy, self.rng, in_turn=in_turn)
         self.keys = np.zeros(size, np.int64)  # of the ids, by slot
         self.retired: list[int] = []  # labels
         self.corrected = 0  # samples
@@ -91,6 +93,10 @@ class Method(Strategy):
             "short_memory": min(settings.batch_size, settings.memory) // 2,
             "short_share": 0.5,
             "long_policy": "reservoir",
+            "long_draw": "random",
+            "compress_memory": False,
+            "optimizer": "adam",
+            "teacher_share": 1.0,
             "adjust_logits": False,
             "average_over": 1,
         }
@@ -183,7 +189,7 @@ class Method(Strategy):
         self.stepper(batch)
         self.student.average()
         self.updates += 1
-        self.flops += len(batch.labels) * self.student.training_flops
+        self.flops += len(batch.labels) * self.student.training_flops + self.student.adapt()
 
     def draw(self) -> Batch:
         return self.batch(self.memory.draw(self.settings.batch_size, self.settings.short_share))
@@ -249,7 +255,7 @@ class Method(Strategy):
 
     @property
     def memory_bytes(self) -> int:
-        return self.store.pixels.nbytes
+        return self.store.images.nbytes
 
     @property
     def model_bytes(self) -> int:

@@ -30,7 +30,7 @@ class DERPlusPlus(Method):
 
     def __init__(self, settings: LearnerSettings) -> None:
         super().__init__(settings)
-        self.logits = StoredOutputs(len(self.store.pixels), self.device)
+        self.logits = StoredOutputs(len(self.store), self.device)
 
     def observe(self, pixels: Pixels, label: int) -> int | None:
         if (slot := super().observe(pixels, label)) is not None:

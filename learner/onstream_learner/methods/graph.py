@@ -10,7 +10,7 @@ from onstream_learner.methods.base import Batch, Step
 WARM_UP = 3  # eager steps, in which libraries and the optimiser allocate what they need
 
 
-class Recorder:
+class CudaCapture:
     """The part that needs CUDA. Warm-up and capture share a stream, which cannot be the default."""
 
     def __init__(self, optimizer: torch.optim.Optimizer, device: torch.device) -> None:
@@ -44,8 +44,8 @@ class Graphed:
     move, and the step is recorded again. Nothing here is state, so resuming just records anew.
     """
 
-    def __init__(self, step: Step, recorder: Recorder) -> None:
-        self._step, self._recorder = step, recorder
+    def __init__(self, step: Step, capture: CudaCapture) -> None:
+        self._step, self._capture = step, capture
         self._inputs: Batch | None = None
         self._replay: Callable[[], None] | None = None
         self._warm = 0
@@ -58,8 +58,8 @@ class Graphed:
         torch._foreach_copy_([*inputs], [*batch])
         if self._warm < WARM_UP:
             self._warm += 1
-            with self._recorder.warming_up():
+            with self._capture.warming_up():
                 self._step(inputs)
         else:
-            self._replay = self._replay or self._recorder.record(lambda: self._step(inputs))
+            self._replay = self._replay or self._capture.record(lambda: self._step(inputs))
             self._replay()

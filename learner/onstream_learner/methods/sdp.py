@@ -12,7 +12,7 @@ from onstream_core.images import Pixels
 from onstream_learner.memory.policies import Indices
 from onstream_learner.methods import balancing
 from onstream_learner.methods.base import Batch, Method
-from onstream_learner.methods.graph import Graphed, Recorder
+from onstream_learner.methods.graph import CudaCapture, Graphed
 from onstream_learner.methods.teachers import Pass, choose_teacher
 from onstream_learner.settings import LearnerSettings
 from onstream_learner.state import State
@@ -35,7 +35,7 @@ class SDP(Method):
 
     def __init__(self, settings: LearnerSettings) -> None:
         super().__init__(settings)
-        backbone, slots = self.student.network.backbone, len(self.store.pixels)
+        backbone, slots = self.student.network.backbone, len(self.store)
         self.teacher = choose_teacher(settings, backbone, slots)
         self.confidence = balancing.Confidence(settings.confidence_window, self.device)
         fixed = 1.0 if settings.teacher == "none" else settings.fixed_lambda
@@ -47,7 +47,7 @@ class SDP(Method):
         if settings.cuda_graph and not self.self_contained:
             raise SettingError("with cuda_graph, the teacher must be sdp, average or none")
         if settings.cuda_graph and self.device.type == "cuda":
-            self.stepper = Graphed(self.stepper, Recorder(self.student.optimizer, self.device))
+            self.stepper = Graphed(self.stepper, CudaCapture(self.student.optimizer, self.device))
 
     def observe(self, pixels: Pixels, label: int) -> int | None:
         if (slot := super().observe(pixels, label)) is not None:
@@ -72,7 +72,8 @@ class SDP(Method):
         if self._unscored:
             self._score_arrivals()
         super().update()
-        self.flops += self.teacher.passes * self.settings.batch_size * self.student.inference_flops
+        taught = self.settings.taught(self.settings.batch_size)
+        self.flops += self.teacher.passes * taught * self.student.inference_flops
 
     def step(self, batch: Batch) -> None:
         network, lambda_ = self.student.network.train(), self.lambda_
@@ -80,10 +81,12 @@ class SDP(Method):
         features = network.backbone(images)
         scores = network.head(features)
         logits, known = scores + batch.offsets, scores.where(batch.known, torch.nan)
-        drift = self.teacher.drift(Pass(images, batch.slots, targets.amax(1) == 1, features, known))
+        last = slice(-self.settings.taught(len(images)), None)  # The FIFO's samples come first.
+        seen = images, batch.slots, targets.amax(1) == 1, features, known
+        drift = self.teacher.drift(Pass._make(column[last] for column in seen))
         head = network.head.weight.detach()
         pull = drift.detach() @ head if self.teacher.at_logits else drift
-        eta = balancing.eta(logits, targets, head, pull, self.settings.eta_rule)
+        eta = balancing.eta(logits[last], targets[last], head, pull, self.settings.eta_rule)
         if self.settings.lambda_scales_rate:
             self.student.rate.copy_(lambda_ * self.settings.learning_rate)
         self.descend(  # equation 10

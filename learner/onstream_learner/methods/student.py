@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import TypeVar
 
 import numpy as np
@@ -12,6 +12,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from onstream_core.errors import SettingError
 from onstream_core.networks import Classifier
+from onstream_learner.methods import soap
 from onstream_learner.settings import LearnerSettings
 from onstream_learner.state import State
 from onstream_learner.tensors import upload, with_rows
@@ -20,6 +21,11 @@ M = TypeVar("M", bound=nn.Module)
 
 FIRST_ROWS = 16
 AVERAGE_WARMUP = 10  # early on, the average spans a tenth of the updates so far
+OPTIMIZERS: dict[str, Callable[..., torch.optim.Adam | torch.optim.SGD]] = {
+    "soap": partial(torch.optim.Adam, betas=soap.BETAS),
+    "adam": torch.optim.Adam,
+    "sgd": torch.optim.SGD,
+}
 
 
 class Student:
@@ -33,8 +39,9 @@ class Student:
         self.network.head.requires_grad_(settings.train_head)
         self.served = copy.deepcopy(self.network) if settings.average_over > 1 else self.network
         self.rate = torch.tensor(settings.learning_rate, device=settings.device)
-        optimizer = {"adam": torch.optim.Adam, "sgd": torch.optim.SGD}[settings.optimizer]
+        optimizer = OPTIMIZERS[settings.optimizer]
         self.optimizer = optimizer(self.network.parameters(), lr=self.rate, fused=True)
+        self._rotated = soap.convolutions(self.network) if settings.optimizer == "soap" else {}
         self._one = torch.ones((), device=settings.device)
         # The flag by which a gradient scaler tells a fused optimiser to skip its step.
         self._bad = self.optimizer.found_inf = torch.zeros_like(self._one)
@@ -90,13 +97,18 @@ class Student:
 
         If the loss or a gradient is not finite, the step is dropped, without the host knowing.
         """
-        with torch.autocast(loss.device.type, enabled=False):
+        with self._in_float32():
             loss.backward()
-        gradients = [w.grad for w in self.optimizer.param_groups[0]["params"] if w.grad is not None]
+        gradients = [weight.grad for weight in self._weights if weight.grad is not None]
         self.pool([loss.detach(), *gradients, *self._statistics])
         self._bad.copy_(~loss.isfinite())
         torch._amp_foreach_non_finite_check_and_unscale_(gradients, self._bad, self._one)
-        self.optimizer.step()
+        with self._in_float32():
+            for weight in self._rotated.values():
+                weight.before_step()
+            self.optimizer.step()
+            for weight in self._rotated.values():
+                weight.after_step()
         self.optimizer.zero_grad()
         bad = self._bad.bool()
         for statistic, sound in zip(self._statistics, self._sound_statistics, strict=True):
@@ -111,6 +123,14 @@ class Student:
             span = min(self._settings.average_over, max(1, self.updates / AVERAGE_WARMUP))
             torch._foreach_lerp_(self._averaged, self._live, 1 / span)
 
+    def adapt(self) -> int:
+        """What the optimiser does between steps. Returns its FLOPs for this update."""
+        with self._in_float32():
+            return sum(
+                weight.adapt(self.updates, self.optimizer.state.get(weight.step, {}))
+                for weight in self._rotated.values()
+            )
+
     def state(self) -> State:
         return {
             "classes": self.classes,
@@ -119,6 +139,7 @@ class Student:
             "network": self.network.state_dict(),
             "served": None if self.served is self.network else self.served.state_dict(),
             "extras": self._extras.state_dict(),
+            "rotated": {name: weight.state() for name, weight in self._rotated.items()},
             "optimizer": {
                 name: self.optimizer.state[weight]
                 for name, weight in self._trained.items()
@@ -134,6 +155,8 @@ class Student:
         self.dropped.copy_(state["dropped"])
         self.served.load_state_dict(state["served"] or state["network"])
         self._extras.load_state_dict(state["extras"])
+        for name, rotated in self._rotated.items():
+            rotated.restore(state["rotated"][name])
         for name, moments in state["optimizer"].items():
             weight = self._trained[name]
             # A fused step needs each moment laid out in memory as its weight is.
@@ -159,12 +182,17 @@ class Student:
             }
         self._list_weights()
 
+    def _in_float32(self) -> torch.autocast:
+        return torch.autocast(self._one.device.type, enabled=False)
+
     def _seeded(self, build: Callable[[], M]) -> M:
         return seeded(int(self._rng.integers(2**63)), build)
 
     def _list_weights(self) -> None:
         extras = self._extras.named_parameters("extras")
-        self._trained = dict([*self.network.named_parameters(), *extras])
+        weights: dict[str, Tensor] = dict([*self.network.named_parameters(), *extras])
+        self._weights = list(weights.values())
+        self._trained = weights | {name: weight.step for name, weight in self._rotated.items()}
         self.optimizer.param_groups[0]["params"] = list(self._trained.values())
         self._live, self._averaged = float_weights(self.network), float_weights(self.served)
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from onstream_core.networks import BACKBONES
 from onstream_learner.methods.sdp import SDP
 from onstream_learner.settings import LearnerSettings
 
@@ -11,6 +12,9 @@ class UCLSDP(SDP):
 
     So the FIFO is short and gives an eighth of each batch, the long-term tier is balanced, the
     logits are adjusted for the imbalance that remains, and averaged weights are served.
+
+    The rest gets more from SDP's bytes and FLOPs: the memory is compressed and replayed in turn,
+    and the teacher sees half of each batch, which pays for a better optimiser.
     """
 
     @staticmethod
@@ -19,6 +23,10 @@ class UCLSDP(SDP):
             "short_memory": min(16, settings.batch_size, settings.memory // 2),
             "short_share": 0.125,
             "long_policy": "balanced",
+            "long_draw": "turns",
+            "compress_memory": True,
+            "optimizer": "soap" if settings.backbone in BACKBONES else "adam",  # to fine-tune
+            "teacher_share": 0.5,
             "adjust_logits": True,
             "average_over": 100,
         }
