@@ -26,4 +26,5 @@ def next_up(queue: Indices, count: int, rng: np.random.Generator) -> Indices:
     turns = np.arange(count) - labels.searchsorted(labels)
     sizes = np.bincount(queue)
     firsts = sizes.cumsum() - sizes
-    return rng.permutation(queue.argsort(kind="stable")[firsts[labels] + turns % sizes[labels]])
+    by_class = queue.astype(np.min_scalar_type(len(sizes))).argsort(kind="stable")  # by radix
+    return rng.permutation(by_class[firsts[labels] + turns % sizes[labels]])
