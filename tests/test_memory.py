@@ -119,3 +119,18 @@ def test_in_turn_a_class_has_its_full_share_from_a_quarter_of_the_largest_size()
     drawn = memory.labels[np.concatenate([memory.draw(7, 0) for _ in range(500)])]
     assert np.bincount(drawn, minlength=5) / len(drawn) == expected
     assert memory.expected_shares(7, 0, 5) == expected
+
+
+def test_in_turn_any_two_of_many_classes_meet():
+    memory = new_memory(200, 0, "balanced", in_turn=True)
+    fill(memory, [*range(12)] * 5)
+    draws = [memory.labels[memory.draw(6, 0)] for _ in range(100)]
+    assert len({(a, b) for draw in draws for a in draw for b in draw}) == 12 * 12
+
+
+def test_in_turn_a_relabelled_sample_is_replayed_at_once():
+    memory = new_memory(200, 0, "balanced", in_turn=True)
+    fill(memory, [0, 1] * 50)
+    slot = memory.draw(4, 0)[:1]
+    memory.relabel(slot, 1)
+    assert (memory.labels[slot], slot in memory.draw(4, 0)) == (1, True)

@@ -179,3 +179,15 @@ def test_a_result_names_the_version_of_the_file_that_learning_began_with(learn, 
     resumed = learn([*support.records(3, start=60), support.END], method=f"{file}:ACE")
     assert resumed["method_sha256"] == first["method_sha256"] is not None
     assert "the method's file has changed" in caplog.text
+
+
+def test_what_a_method_does_not_choose_is_as_in_er():
+    class Balanced(onstream.Method):
+        step = None
+
+        @staticmethod
+        def defaults(settings):
+            return {"long_policy": "balanced"}
+
+    ours, er = (onstream.Learner(method=m, image_size=8).settings for m in (Balanced, "er"))
+    assert {name for name in er if ours[name] != er[name]} == {"method", "long_policy"}

@@ -21,7 +21,11 @@ def kept(pictures, device="cpu"):
 
 @pytest.mark.parametrize(("side", "slots"), [(8, 400), (9, 126), (32, 400), (84, 364)])
 def test_compressed_images_fill_the_bytes_of_plain_ones(side, slots):
-    plain, compressed = (Store(100, side, torch.device("cpu"), compress=c) for c in (False, True))
+    plain, compressed = (
+        support.learner(memory=100, image_size=side, compress_memory=c).method.store
+        for c in (False, True)
+    )
+    assert compressed.gather(np.arange(0)).shape == (0, side, side, 3)
     assert (len(plain), len(compressed)) == (100, slots)
     assert 0.99 < compressed.images.nbytes / plain.images.nbytes <= 1
 

@@ -46,7 +46,11 @@ def measure(plan: Plan) -> Iterator[Figure]:
 
 class Pupil:
     def __init__(self, memory: int, classes: int) -> None:
-        self._learner = Learner(resolve({"device": "cpu", "memory": memory}), Limits())
+        values = {
+            "device": "cpu",
+            "memory": memory // 4,
+        }  # Compressed, that holds `memory` samples.
+        self._learner = Learner(resolve(values), Limits())
         self._images, self._classes = [sample.image for sample in demo_samples(500)], classes
 
     @flushing_denormals()

@@ -4,7 +4,6 @@ import logging
 import math
 import time
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Protocol
 
 from msgspec import Struct
@@ -100,11 +99,7 @@ class Reader:
     def check(self) -> None:
         """Compare the position with what the log holds. Raises `OffsetError` at a gap."""
         position, cursors = self._position, self._position.cursors
-        while True:
-            held = self._log.offsets()
-            with suppress(OffsetError):  # The topic changed between the two questions.
-                anew = self._made_anew(held)
-                break
+        held, anew = self._survey()
         if anew:
             self._gap(
                 "the saved state was learned from another stream, or from a topic since made anew",
@@ -127,6 +122,16 @@ class Reader:
                 cursors[partition] = Cursor(offsets.start)
             cursors[partition].landmark = cursors[partition].last
         self._checked_at = time.monotonic()
+
+    def _survey(self, retries: int = 3) -> tuple[list[range], bool]:
+        """What the topic holds, and whether it was made anew."""
+        held = self._log.offsets()
+        try:
+            return held, self._made_anew(held)
+        except OffsetError:  # It changed between the two questions.
+            if not retries:
+                raise
+            return self._survey(retries - 1)
 
     def _made_anew(self, held: list[range]) -> bool:
         """A new topic may already be longer than the old, so a known record is looked up too."""

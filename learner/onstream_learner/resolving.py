@@ -11,7 +11,8 @@ import torch
 from onstream_core import pretrained
 from onstream_core.errors import SettingError, StateError
 from onstream_core.networks import BACKBONES
-from onstream_learner.methods import find_method
+from onstream_learner.memory import capacity
+from onstream_learner.methods import Method, find_method
 from onstream_learner.presets import PRESETS
 from onstream_learner.settings import LearnerSettings
 
@@ -30,10 +31,11 @@ def resolve(given: Mapping[str, Any]) -> LearnerSettings:
         if (folder := Path(draft.backbone).expanduser()).is_dir():
             values["backbone"] = str(folder.resolve())  # to be found again from anywhere
     values = preset.values(draft.method) | values | method.requires
-    settings = method.Settings.pick(method.defaults(method.Settings.pick(values)) | values)
-    if settings.short_memory > settings.memory:
+    chosen = method.Settings.pick(values)
+    settings = method.Settings.pick(Method.defaults(chosen) | method.defaults(chosen) | values)
+    if settings.short_memory > (samples := capacity(settings)):
         raise SettingError(
-            f"short_memory ({settings.short_memory}) is a part of memory ({settings.memory}), "
+            f"short_memory ({settings.short_memory}) is a part of memory ({samples} samples), "
             "and cannot be larger"
         )
     settings.teacher_rates()  # checks mu and c2

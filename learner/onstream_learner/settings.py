@@ -102,7 +102,10 @@ class LearnerSettings(Settings):
         "sdp", "What SDP's loss distils from."
     )
     teacher_share: float = setting(
-        0.5, "Share of a batch that is distilled. The method sets the default.", low=0, high=1
+        0.5,
+        "Share of a batch that SDP distils, but two at least. The method sets the default.",
+        low=0,
+        high=1,
     )
     fixed_lambda: float | None = setting(None, "Use this λ throughout.", low=0, high=1)
     mu: float = setting(2500.0, "μ: the mean age of SDP's teacher, in updates.", low=2)

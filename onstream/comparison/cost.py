@@ -11,6 +11,7 @@ from rich.text import Text
 from onstream import terminal
 from onstream.comparison.runs import Run, open_streams
 from onstream_core.networks import Classifier
+from onstream_learner.memory import capacity
 from onstream_learner.methods import soap
 from onstream_learner.methods.student import count_flops
 from onstream_learner.settings import LearnerSettings
@@ -69,7 +70,7 @@ def sample_flops(settings: LearnerSettings) -> float:
     flops = trained * training + inferred * inference
     if settings.optimizer == "soap" and trained:
         network = Classifier.untrained(settings.backbone, 1)
-        flops += settings.updates_per_sample * soap.mean_flops(network)
+        flops += settings.updates_per_sample * soap.mean_flops(soap.convolutions(network))
     return flops
 
 
@@ -85,9 +86,9 @@ def passes(settings: LearnerSettings) -> tuple[float, float]:
         case "mir":
             return images * (1 + settings.short_share), 2 * rate * settings.candidates
         case "gdumb" if settings.epochs:
-            return settings.epochs * settings.memory / settings.retrain_every, 0
+            return settings.epochs * capacity(settings) / settings.retrain_every, 0
         case "clib":
-            return images, rate * settings.memory / settings.importance_every
+            return images, rate * capacity(settings) / settings.importance_every
         case "frozen":
             return 0, 1
         case "icarl":

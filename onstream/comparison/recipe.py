@@ -27,15 +27,15 @@ Score = Literal[
     "stability",
     "plasticity",
 ]
-Settings = dict[str, Values]  # by a row's or a column's name
+Axis = dict[str, Values]  # by a row's or a column's name
 
 
 class Small(Struct, forbid_unknown_fields=True):
     """What `--small` changes. Rows and columns, where given, replace the recipe's."""
 
     settings: Values = {}
-    rows: Settings = {}
-    columns: Settings = {}
+    rows: Axis = {}
+    columns: Axis = {}
 
 
 class Recipe(Struct, forbid_unknown_fields=True, kw_only=True):
@@ -45,8 +45,8 @@ class Recipe(Struct, forbid_unknown_fields=True, kw_only=True):
     seeds: Sequence[int] = SEEDS
     scores: list[Score] = []  # By default, all that are defined.
     settings: Values = {}
-    rows: Settings
-    columns: Settings
+    rows: Axis
+    columns: Axis
     sweep: str | None = None  # a setting that the rows vary, to plot the scores against
     paper: dict[str, dict[str, list[float]]] = {}  # percentages of `scores`, by column and row
     notes: list[str] = []

@@ -42,11 +42,12 @@ def pack(pixels: Pixels) -> NDArray[np.int64]:
 
 def unpack(packed: Tensor, side: int) -> Tensor:
     """[n, words] → uint8 [n, side, side, 3]."""
-    count, whole = len(packed), _padded(side)
-    packed = packed[..., None]
+    whole, packed = _padded(side), packed[..., None]
     levels = packed >> torch.arange(*SHIFTS, device=packed.device) & TOP
     blocks = (packed & 255).float().lerp((packed >> 8 & 255).float(), levels / TOP)
-    canvas = blocks.view(count, -1, whole // 4, 4, 4).transpose(2, 3).reshape(count, -1, whole)
+    canvas = (
+        blocks.view(-1, whole * 3 // 8, whole // 4, 4, 4).transpose(2, 3).flatten(3).flatten(1, 2)
+    )
     brightness, colour = canvas[:, :whole], canvas[:, whole:].unflatten(2, (2, -1)).transpose(1, 2)
     orange, green = interpolate(colour - GREY, scale_factor=2, mode="bilinear").unbind(1)
     purple = brightness - green

@@ -7,27 +7,30 @@ from onstream_core.errors import SettingError
 from onstream_core.images import Pixels
 from onstream_learner.memory import blocks
 from onstream_learner.memory.policies import Indices
+from onstream_learner.settings import LearnerSettings
 from onstream_learner.state import State
 from onstream_learner.tensors import upload
 
 UNPACKED_AT_ONCE = 256  # images; unpacking takes many times their room
 
 
-class Store:
-    """Has the bytes of `room` plain images. Compressed, they give about four times the slots."""
+def capacity(settings: LearnerSettings) -> int:
+    """The samples that fit in the bytes of `memory` plain images."""
+    if not settings.compress_memory:
+        return settings.memory
+    return settings.memory * settings.image_size**2 * 3 // (8 * blocks.words(settings.image_size))
 
-    def __init__(self, room: int, side: int, device: torch.device, *, compress: bool) -> None:
+
+class Store:
+    def __init__(self, slots: int, side: int, device: torch.device, *, compress: bool) -> None:
         self._side, self._compress = side, compress
-        words = blocks.words(side)
-        shape = (
-            (room * side * side * 3 // (8 * words), words) if compress else (room, side, side, 3)
-        )
+        shape = (slots, blocks.words(side)) if compress else (slots, side, side, 3)
         try:
             kind = torch.int64 if compress else torch.uint8
             self.images = torch.zeros(shape, dtype=kind, device=device)
         except RuntimeError as error:
             raise SettingError(
-                f"{room:,} images of {side}×{side} do not fit on {device}: "
+                f"{slots:,} images of {side}×{side} do not fit on {device}: "
                 "lower memory or image_size"
             ) from error
 

@@ -52,13 +52,19 @@ class Memory:
         self.labels[slots] = FREE
         self.short, self.long = (tier[~np.isin(tier, slots)] for tier in (self.short, self.long))
 
+    def relabel(self, slots: Indices, label: int) -> None:
+        """In turn, they are drawn next."""
+        self.labels[slots] = label
+        if self._in_turn:
+            self.long = self.long[np.isin(self.long, slots, invert=True).argsort(kind="stable")]
+
     def flush(self) -> None:
         """Empty the FIFO into the long-term tier, as at a task boundary."""
         while len(self.short):
             self._eject()
 
     def draw(self, count: int, short_share: float) -> Indices:
-        """`count` slots. They repeat only while a tier holds fewer than its part of the batch."""
+        """`count` slots. They repeat only where a tier or, in turn, a class has too few."""
         return np.concatenate([self._take(*part) for part in self.parts(count, short_share)])
 
     def parts(self, count: int, short_share: float) -> list[tuple[Indices, int]]:

@@ -21,10 +21,13 @@ def shares(labels: Indices, classes: int = 0) -> NDArray[np.float64]:
 
 def next_up(queue: Indices, count: int, rng: np.random.Generator) -> Indices:
     """`count` positions in this queue of labels, shuffled. They repeat only in a tiny class."""
-    edges = shares(queue).cumsum()[:-1]
-    labels = edges.searchsorted((np.arange(count) + rng.random()) / count, side="right")
-    turns = np.arange(count) - labels.searchsorted(labels)
     sizes = np.bincount(queue)
+    order = np.flatnonzero(sizes)
+    if len(order) > count:  # Evenly spaced picks would keep bringing the same classes together.
+        rng.shuffle(order)
+    edges = shares(queue)[order].cumsum()[:-1]
+    picks = edges.searchsorted((np.arange(count) + rng.random()) / count, side="right")
+    labels, turns = order[picks], np.arange(count) - picks.searchsorted(picks)
     firsts = sizes.cumsum() - sizes
     by_class = queue.astype(np.min_scalar_type(len(sizes))).argsort(kind="stable")  # by radix
     return rng.permutation(by_class[firsts[labels] + turns % sizes[labels]])

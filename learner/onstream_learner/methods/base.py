@@ -16,7 +16,7 @@ from onstream_core.model import Model, Preprocessing, infer
 from onstream_core.networks import MASKED, Classifier
 from onstream_learner import state as states
 from onstream_learner.augmentation import Augmentation
-from onstream_learner.memory import Memory, Store
+from onstream_learner.memory import Memory, Store, capacity
 from onstream_learner.memory.policies import Indices
 from onstream_learner.methods.class_means import class_means
 from onstream_learner.methods.strategy import Rows, Strategy, Vitals
@@ -70,10 +70,10 @@ class Method(Strategy):
         super().__init__(settings)
         self.rng = np.random.default_rng(settings.seed)
         self.student = Student(settings, self.rng)
-        room = settings.memory or settings.batch_size
-        compress = settings.compress_memory and settings.memory > 0
-        self.store = Store(room, settings.image_size, self.device, compress=compress)
-        size, in_turn = len(self.store), settings.long_draw == "turns"
+        size, in_turn = capacity(settings) or settings.batch_size, settings.long_draw == "turns"
+        self.store = Store(
+            size, settings.image_size, self.device, compress=settings.compress_memory
+        )
         short_size = settings.short_memory if settings.memory else size
         self.memory = Memory(size, short_size, settings.long_policy, self.rng, in_turn=in_turn)
         self.keys = np.zeros(size, np.int64)  # of the ids, by slot
@@ -88,7 +88,7 @@ class Method(Strategy):
 
     @staticmethod
     def defaults(settings: LearnerSettings) -> dict[str, Any]:
-        """This method's choices, where the user and the preset make none. These are ER's."""
+        """This method's choices, where the user and the preset make none. Any others are ER's."""
         return {
             "short_memory": min(settings.batch_size, settings.memory) // 2,
             "short_share": 0.5,
@@ -174,7 +174,7 @@ class Method(Strategy):
             self.memory.drop(slots)
             self.store.erase(slots)
         else:
-            self.memory.labels[slots] = label
+            self.memory.relabel(slots, label)
 
     def review(self, samples: int) -> None:
         """A correction earns updates, so that it tells even on an idle stream."""

@@ -24,7 +24,7 @@ class CLIB(ER):
 
     @staticmethod
     def defaults(settings: LearnerSettings) -> dict[str, Any]:
-        return ER.defaults(settings) | {"short_memory": 0, "long_policy": "balanced"}
+        return {"short_memory": 0, "long_policy": "balanced"}
 
     def __init__(self, settings: LearnerSettings) -> None:
         super().__init__(settings)

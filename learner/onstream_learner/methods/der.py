@@ -26,7 +26,7 @@ class DERPlusPlus(Method):
     @staticmethod
     def defaults(settings: LearnerSettings) -> dict[str, Any]:
         new = min(math.ceil(settings.batch_size * NEW_SHARE), settings.memory // 2)
-        return Method.defaults(settings) | {"short_memory": new, "short_share": NEW_SHARE}
+        return {"short_memory": new, "short_share": NEW_SHARE}
 
     def __init__(self, settings: LearnerSettings) -> None:
         super().__init__(settings)

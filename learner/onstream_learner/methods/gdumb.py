@@ -21,7 +21,7 @@ class GDumb(ER):
 
     @staticmethod
     def defaults(settings: LearnerSettings) -> dict[str, Any]:
-        return ER.defaults(settings) | {"short_memory": 0, "long_policy": "balanced"}
+        return {"short_memory": 0, "long_policy": "balanced"}
 
     def __init__(self, settings: LearnerSettings) -> None:
         super().__init__(settings)
@@ -55,7 +55,9 @@ class GDumb(ER):
         interval = min(self.samples, settings.retrain_every)
         if settings.flops_per_sample is not None:
             step_flops = settings.batch_size * self.student.training_flops
-            return interval * settings.flops_per_sample / step_flops
+            return (
+                interval * settings.flops_per_sample / (step_flops + self.student.optimizer_flops)
+            )
         if settings.epochs:
             return settings.epochs * len(self.memory) / settings.batch_size
         return interval * settings.updates_per_sample

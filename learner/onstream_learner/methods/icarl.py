@@ -23,7 +23,7 @@ class ICaRL(Method):
 
     @staticmethod
     def defaults(settings: LearnerSettings) -> dict[str, Any]:
-        return Method.defaults(settings) | {"head": "means"}
+        return {"head": "means"}
 
     def __init__(self, settings: LearnerSettings) -> None:
         super().__init__(settings)

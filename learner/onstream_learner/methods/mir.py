@@ -1,6 +1,7 @@
 """ER-MIR (Aljundi et al., "Online Continual Learning with Maximally Interfered Retrieval")."""
 
 import copy
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -15,6 +16,8 @@ from onstream_learner.settings import LearnerSettings
 
 class MIR(ER):
     """Replays the candidates whose loss a trial step on the new samples would raise most."""
+
+    requires: ClassVar[dict[str, Any]] = {"long_draw": "random"}  # It chooses for itself.
 
     def __init__(self, settings: LearnerSettings) -> None:
         super().__init__(settings)

@@ -27,7 +27,7 @@ class SDP(Method):
 
     @staticmethod
     def defaults(settings: LearnerSettings) -> dict[str, Any]:
-        return Method.defaults(settings) | {
+        return {
             "short_memory": 0,
             "short_share": 0.125,
             "long_policy": "balanced",

@@ -57,6 +57,7 @@ class Rotated:
         if moments and (updates % TURN_EVERY == 0 or updates in FIRST_TURNS):
             self._turn(moments["exp_avg"], moments["exp_avg_sq"])
             flops += 2 * (self.rotation_flops + sum(len(b) ** 3 for b in self._bases.values()))
+        self._gradient.zero_()  # It is not saved, so nothing may come to depend on it.
         return flops
 
     def state(self) -> State:
@@ -98,7 +99,7 @@ def convolutions(network: nn.Module) -> dict[str, Rotated]:
     return {name: Rotated(w) for name, w in network.named_parameters() if w.ndim == 4}
 
 
-def mean_flops(network: nn.Module) -> float:
+def mean_flops(weights: dict[str, Rotated]) -> float:
     """About what it adds to an update, in the long run."""
     rotations = 2 + 1 / OBSERVE_EVERY + 2 / TURN_EVERY
-    return rotations * sum(weight.rotation_flops for weight in convolutions(network).values())
+    return rotations * sum(weight.rotation_flops for weight in weights.values())

@@ -72,6 +72,11 @@ class Student:
         )
 
     @property
+    def optimizer_flops(self) -> float:
+        """Of one update, on average."""
+        return soap.mean_flops(self._rotated)
+
+    @property
     def nbytes(self) -> int:
         return sum(map(weight_bytes, {self.network, self.served, self._extras}))
 

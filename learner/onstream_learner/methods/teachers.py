@@ -68,7 +68,7 @@ class PastWeights(Teacher):
         self.model_bytes = (1 + len(averages)) * sum(weight.nbytes for weight in self._live)
 
     def drift(self, seen: Pass) -> Tensor:
-        """The teacher normalises by this batch's statistics, as the student does."""
+        """The teacher normalises by the statistics of the images that it is given."""
         taught: Tensor = self.network.train()(seen.images)
         return seen.features - taught
 
