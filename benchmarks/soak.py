@@ -19,9 +19,9 @@ import psutil
 
 from onstream_core.bus import open_bus
 from onstream_core.errors import BusFullError
+from onstream_core.limits import Limits
 from onstream_core.messages import Report, Topic
 from onstream_core.records import Sample
-from onstream_core.settings import Limits
 from onstream_producer.settings import StreamSettings
 from onstream_producer.stream import Stream
 

@@ -11,7 +11,8 @@ from onstream import terminal
 from onstream.options import configurable
 from onstream_core.bus import KafkaSettings
 from onstream_core.errors import SettingError
-from onstream_core.settings import Storage, Values, declarations
+from onstream_core.settings import Values, declarations
+from onstream_core.storage import Storage
 
 PARTS = ("step", "bus", "throughput", "latency", "freshness", "growth")
 

@@ -26,8 +26,10 @@ from onstream_api import address
 from onstream_api.settings import JoinSettings, ServerSettings
 from onstream_core.bus import KafkaSettings, open_bus
 from onstream_core.errors import OnstreamError
+from onstream_core.limits import Limits
 from onstream_core.messages import Topic
-from onstream_core.settings import Limits, Storage, Values
+from onstream_core.settings import Values
+from onstream_core.storage import Storage
 from onstream_learner import folder
 from onstream_learner.presets import with_preset
 from onstream_learner.settings import LearnerSettings, LoopSettings, rank_count

@@ -10,17 +10,17 @@ from pathlib import Path
 from onstream_api.settings import JoinSettings, ServerSettings
 from onstream_core.bus import KafkaSettings
 from onstream_core.errors import SettingError
+from onstream_core.limits import Limits
 from onstream_core.settings import (
     Declaration,
-    Limits,
     Settings,
-    Storage,
     Values,
     declarations,
     hide_secrets,
     refuse_unknown,
     spelling,
 )
+from onstream_core.storage import Storage
 from onstream_learner.presets import GPU
 from onstream_learner.settings import LearnerSettings, LoopSettings
 from onstream_producer.settings import StreamSettings

@@ -12,8 +12,8 @@ from PIL import Image
 
 from onstream_core import images
 from onstream_core.errors import SampleError
+from onstream_core.limits import Limits
 from onstream_core.records import clean_label
-from onstream_core.settings import Limits
 
 ImageLike = Image.Image | NDArray[Any] | torch.Tensor | bytes | str | os.PathLike[str]
 Label = str | int

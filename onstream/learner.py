@@ -15,8 +15,9 @@ from onstream.inputs import ImageLike, Label, is_one_image, to_name, to_pixels
 from onstream_core import archive
 from onstream_core.errors import SampleError, StateError
 from onstream_core.images import Pixels
+from onstream_core.limits import Limits
 from onstream_core.records import content_id
-from onstream_core.settings import Limits, declarations, refuse_unknown
+from onstream_core.settings import declarations, refuse_unknown
 from onstream_learner.checkpoints import Checkpoints
 from onstream_learner.ids import id_key
 from onstream_learner.methods import METHODS, Method, find_method, own

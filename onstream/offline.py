@@ -16,7 +16,9 @@ from onstream.options import configurable
 from onstream_core.bus import KafkaSettings, has_bus, open_bus
 from onstream_core.control import Catalogue
 from onstream_core.errors import SampleError, StateError
-from onstream_core.settings import Limits, Storage, Values
+from onstream_core.limits import Limits
+from onstream_core.settings import Values
+from onstream_core.storage import Storage
 
 if TYPE_CHECKING:
     from onstream_core.model import Model

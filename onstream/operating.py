@@ -13,9 +13,11 @@ from onstream.options import configurable
 from onstream_core import control
 from onstream_core.bus import Bus, KafkaSettings, has_bus, open_bus
 from onstream_core.errors import BusError
+from onstream_core.limits import Limits
 from onstream_core.messages import Announcement
 from onstream_core.records import Correction, Relabel, Remove, Retire
-from onstream_core.settings import Limits, Storage, Values
+from onstream_core.settings import Values
+from onstream_core.storage import Storage
 
 on_bus = configurable(Storage, KafkaSettings, Limits)
 

@@ -4,69 +4,28 @@ import shlex
 import socket
 import threading
 import time
-from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from concurrent.futures import Future
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 from onstream import terminal
 from onstream.fresh import start_anew
-from onstream.processes import Service, Tell, Work, stop_on_signals
+from onstream.processes import Tell
+from onstream.supervisor import Supervisor
 from onstream_api import address
 from onstream_api.settings import ServerSettings
 from onstream_core import control
 from onstream_core.bus import open_bus
 from onstream_core.errors import BusDownError
+from onstream_core.limits import Limits
 from onstream_core.messages import Report
-from onstream_core.settings import Limits, Storage, Values
+from onstream_core.settings import Values
+from onstream_core.storage import Storage
 from onstream_producer.publishing import publish
 from onstream_producer.settings import StreamSettings
 from onstream_producer.stream import Stream
 from onstream_producer.watching import Watcher, watched_folder
-
-T = TypeVar("T")
-
-POLL = 0.1  # seconds
-
-
-class Supervisor(ExitStack):
-    """Stops what it started, last first, on a signal or as soon as any of it fails."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._stop = stop_on_signals()
-        self._checks: list[Callable[[], object]] = []
-
-    def start_process(self, name: str, work: Work) -> Service:
-        service = Service(name, work)
-        self.callback(service.stop)
-        self._checks.append(service.check)
-        return service
-
-    def start_thread(self, work: Callable[[threading.Event], T]) -> Future[T]:
-        stop = threading.Event()
-        future = self.enter_context(ThreadPoolExecutor()).submit(work, stop)
-        self.callback(stop.set)
-        self._checks.append(lambda: future.done() and future.result())
-        return future
-
-    def running(self) -> bool:
-        """Pause, and then say whether to go on. Raises if anything has failed."""
-        time.sleep(POLL)
-        if self._stop.is_set():
-            return False
-        for check in self._checks:
-            check()
-        return True
-
-    def wait_until(self, condition: Callable[[], object]) -> bool:
-        """False if told to stop first."""
-        while not condition():
-            if not self.running():
-                return False
-        return True
 
 
 def up(values: Values, *, fresh: bool) -> None:

@@ -7,7 +7,7 @@ from onstream_api.app import create_app
 from onstream_api.follower import Follower
 from onstream_api.recorder import Recorder
 from onstream_api.settings import ServerSettings
-from onstream_core.settings import Limits
+from onstream_core.limits import Limits
 from onstream_core.snapshots import Snapshot, SnapshotStore
 
 

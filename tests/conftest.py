@@ -12,7 +12,7 @@ from local_kafka import LocalKafka
 from onstream_core.bus import open_bus
 from onstream_core.chores import Chore
 from onstream_core.messages import Topic
-from onstream_core.settings import Storage
+from onstream_core.storage import Storage
 from onstream_learner import service
 from support import OFTEN, learner, records, write_colours
 

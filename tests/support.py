@@ -13,9 +13,9 @@ import pytest
 from PIL import Image
 
 from onstream_core.hashing import digest
+from onstream_core.limits import Limits
 from onstream_core.messages import Topic
 from onstream_core.records import Marker, Sample, Split
-from onstream_core.settings import Limits
 from onstream_learner.learner import Learner
 from onstream_learner.resolving import resolve
 from onstream_producer.settings import StreamSettings

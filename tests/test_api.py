@@ -10,9 +10,9 @@ from api_client import Api
 from onstream_api import follower, gallery
 from onstream_core import images
 from onstream_core.bus import open_bus
+from onstream_core.limits import Limits
 from onstream_core.messages import Announcement, ClassReport, Report, Span, Topic
 from onstream_core.records import Record, Sample, Split, parse
-from onstream_core.settings import Limits
 from onstream_core.snapshots import Snapshot
 
 BLUE = support.png("blue", 999)

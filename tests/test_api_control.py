@@ -17,9 +17,9 @@ from onstream_api.join.tally import Counts, Tally
 from onstream_api.settings import ServerSettings
 from onstream_core import images
 from onstream_core.errors import BusDownError, SettingError
+from onstream_core.limits import Limits
 from onstream_core.messages import ClassReport, Report, Topic
 from onstream_core.records import Relabel, Remove, Retire, parse
-from onstream_core.settings import Limits
 from onstream_core.snapshots import Snapshot
 
 BLUE = support.png("blue", 999)

@@ -19,9 +19,9 @@ from onstream_api.batcher import Batcher
 from onstream_core import images, networks
 from onstream_core.errors import SampleError, SettingError
 from onstream_core.hashing import digest
+from onstream_core.limits import Limits
 from onstream_core.model import Model
 from onstream_core.records import Record, Sample, Split
-from onstream_core.settings import Limits
 from onstream_learner.methods import METHODS
 from onstream_learner.methods.graph import Graphed
 from support import END, record

@@ -10,7 +10,7 @@ from PIL.PngImagePlugin import PngInfo
 import support
 from onstream_core import images
 from onstream_core.errors import SampleError, TooLargeError
-from onstream_core.settings import Limits
+from onstream_core.limits import Limits
 from onstream_producer.publishing import publish
 from onstream_producer.settings import StreamSettings
 from onstream_producer.stream import Stream

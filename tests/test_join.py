@@ -21,9 +21,9 @@ from onstream_api.join.tally import Tally
 from onstream_api.settings import JoinSettings
 from onstream_core.bus import open_bus
 from onstream_core.errors import BusDownError, BusError
+from onstream_core.limits import Limits
 from onstream_core.messages import Report, Topic
 from onstream_core.records import Record, Relabel, Sample
-from onstream_core.settings import Limits
 
 
 def outcomes(counts):

@@ -8,8 +8,8 @@ import pytest
 
 import support
 from onstream_core.errors import DataError
+from onstream_core.limits import Limits
 from onstream_core.records import Marker, Split, parse
-from onstream_core.settings import Limits
 from onstream_producer.settings import StreamSettings
 from onstream_producer.sources import open_data
 from onstream_producer.stream import Stream

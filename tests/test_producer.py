@@ -10,9 +10,9 @@ import pytest
 import support
 from onstream_core.bus import open_bus
 from onstream_core.errors import DataError
+from onstream_core.limits import Limits
 from onstream_core.messages import Topic
 from onstream_core.records import Marker, Split, parse
-from onstream_core.settings import Limits
 from onstream_producer import parquet, publishing, schedules
 from onstream_producer.settings import StreamSettings
 from onstream_producer.sources import DEMO

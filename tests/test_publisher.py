@@ -16,8 +16,8 @@ from commands import options, status, wait_for
 from onstream_core.chores import Chore
 from onstream_core.errors import SettingError, StateError
 from onstream_core.messages import Announcement, Report, Topic
-from onstream_core.settings import Storage
 from onstream_core.snapshots import Snapshot, SnapshotStore
+from onstream_core.storage import Storage
 from onstream_learner import publisher, service
 from onstream_learner.lease import Lease
 from onstream_learner.loop import Loop

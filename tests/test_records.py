@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from onstream_core.errors import SampleError
+from onstream_core.limits import Limits
 from onstream_core.messages import Announcement, ClassReport, Progress, Report
 from onstream_core.records import Marker, Record, Sample, Split, clean_name, parse
-from onstream_core.settings import Limits
 
 LIMITS = Limits()
 counts, numbers = st.integers(0, 2**53), st.floats(0, 1e10)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import support
 from onstream_core import images
-from onstream_core.settings import Limits
+from onstream_core.limits import Limits
 from onstream_learner.memory import Store
 
 

@@ -13,9 +13,10 @@ from onstream.comparison.runs import Run
 from onstream.comparison.summary import NAMES
 from onstream_core import archive, images
 from onstream_core.bus import embedded, open_bus
+from onstream_core.limits import Limits
 from onstream_core.messages import Announcement, Report, Topic
-from onstream_core.settings import Limits, Storage
 from onstream_core.snapshots import SnapshotStore
+from onstream_core.storage import Storage
 from onstream_learner import results, service
 from onstream_learner.checkpoints import Daily
 

@@ -16,8 +16,8 @@ import pytest
 import support
 from commands import Command
 from onstream_core.errors import DataError, SettingError
+from onstream_core.limits import Limits
 from onstream_core.records import Marker, Split, parse
-from onstream_core.settings import Limits
 from onstream_producer import schedules
 from onstream_producer.publishing import publish
 from onstream_producer.settings import StreamSettings

@@ -20,7 +20,7 @@ from onstream_api.routes.models import model_routes
 from onstream_api.routes.status import status_routes
 from onstream_api.schemas import Problem
 from onstream_api.settings import ServerSettings
-from onstream_core.settings import Limits
+from onstream_core.limits import Limits
 
 PAGE = Path(__file__).parent / "page"
 ONLY_OUR_FILES = "default-src 'self'; img-src 'self' data: blob:; frame-ancestors 'none'"

@@ -14,8 +14,8 @@ from onstream_api.problems import RETRY
 from onstream_core import images
 from onstream_core.errors import SampleError, TooLargeError
 from onstream_core.images import Pixels
+from onstream_core.limits import Limits
 from onstream_core.model import CHUNK, Model
-from onstream_core.settings import Limits
 
 SMALL = 0.1  # megapixels
 

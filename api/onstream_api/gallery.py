@@ -11,8 +11,8 @@ from onstream_api.follower import Follower
 from onstream_api.schemas import Thumbnail
 from onstream_core import images
 from onstream_core.errors import BusError, SampleError
+from onstream_core.limits import Limits
 from onstream_core.records import Record, Relabel, Remove, Sample, Split, parse
-from onstream_core.settings import Limits
 
 SIDE = 128
 FRESH_FOR = 2  # seconds

@@ -18,9 +18,10 @@ from onstream_api.recorder import Recorder
 from onstream_api.settings import ServerSettings
 from onstream_core.bus import open_bus
 from onstream_core.errors import BusDownError, OnstreamError
+from onstream_core.limits import Limits
 from onstream_core.messages import Topic
-from onstream_core.settings import Limits, Storage
 from onstream_core.snapshots import SnapshotStore
+from onstream_core.storage import Storage
 
 POLL = 0.1  # seconds
 RETRY = 0.5

@@ -9,8 +9,8 @@ from starlette.datastructures import UploadFile
 from starlette.types import Message
 
 from onstream_core.errors import SampleError
+from onstream_core.limits import Limits
 from onstream_core.records import check_upload_size
-from onstream_core.settings import Limits
 
 S = TypeVar("S", bound=msgspec.Struct)
 

@@ -16,8 +16,8 @@ from PIL import Image
 from onstream_api import address
 from onstream_api.settings import ServerSettings
 from onstream_core.model import Model
-from onstream_core.settings import Storage
 from onstream_core.snapshots import SnapshotStore
+from onstream_core.storage import Storage
 
 
 def create_app(model: Model) -> FastAPI:

@@ -13,7 +13,7 @@ from torch.profiler import ProfilerActivity, profile
 from onstream_bench.figures import Figure, Plan, demo_samples
 from onstream_bench.plain_sdp import PlainSDP
 from onstream_core import images
-from onstream_core.settings import Limits
+from onstream_core.limits import Limits
 from onstream_learner.methods.sdp import SDP
 from onstream_learner.methods.student import is_mixed
 from onstream_learner.resolving import resolve

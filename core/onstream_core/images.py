@@ -12,7 +12,7 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 
 from onstream_core import metadata
 from onstream_core.errors import SampleError, TooLargeError
-from onstream_core.settings import Limits
+from onstream_core.limits import Limits
 
 Pixels = NDArray[np.uint8]  # [height, width, 3], with a leading axis for a batch
 

@@ -10,7 +10,8 @@ from functools import cache
 from typing import NamedTuple
 
 from onstream_core.errors import SampleError, TooLargeError
-from onstream_core.settings import MB, Limits, Names
+from onstream_core.limits import Limits
+from onstream_core.settings import MB, Names
 
 LARGEST_REJECT = 950_000  # bytes
 KINDS = ("end", "boundary", "relabel", "remove", "retire")

@@ -17,7 +17,8 @@ from onstream_core.errors import SettingError, StateError
 from onstream_core.messages import Announcement
 from onstream_core.model import Model, Preprocessing
 from onstream_core.networks import HEADS, Classifier
-from onstream_core.settings import Storage, hide_secrets
+from onstream_core.settings import hide_secrets
+from onstream_core.storage import Storage
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ import msgspec
 from onstream_core import images
 from onstream_core.errors import SampleError
 from onstream_core.images import Pixels
+from onstream_core.limits import Limits
 from onstream_core.model import Model
 from onstream_core.records import (
     Marker,
@@ -22,7 +23,6 @@ from onstream_core.records import (
     check_class_count,
     parse,
 )
-from onstream_core.settings import Limits
 from onstream_learner.classes import Classes
 from onstream_learner.evaluation import Scoreboard
 from onstream_learner.evaluation.trend import Trend

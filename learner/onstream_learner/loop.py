@@ -14,9 +14,9 @@ import torch
 from onstream_core.chores import Chore
 from onstream_core.errors import BusDownError, BusError, SampleError, StateError
 from onstream_core.images import QUICK_TO_DECODE, Pixels
+from onstream_core.limits import Limits
 from onstream_core.outages import Outage
 from onstream_core.records import Entry
-from onstream_core.settings import Limits
 from onstream_learner import ranks
 from onstream_learner.checkpoints import Checkpoints
 from onstream_learner.learner import Learner

@@ -9,8 +9,8 @@ from typing import Any
 
 from onstream_core import archive
 from onstream_core.errors import SampleError, SettingError, StateError
+from onstream_core.limits import Limits
 from onstream_core.records import Entry, Remove, parse
-from onstream_core.settings import Limits
 from onstream_learner import folder
 from onstream_learner.checkpoints import Checkpoints
 from onstream_learner.ids import id_key

@@ -10,8 +10,8 @@ from onstream_core.chores import Chore
 from onstream_core.errors import BusDownError
 from onstream_core.messages import Report, Topic
 from onstream_core.records import Fetch
-from onstream_core.settings import Storage
 from onstream_core.snapshots import SnapshotStore
+from onstream_core.storage import Storage
 from onstream_learner import folder, restoring, results
 from onstream_learner.lease import Lease
 from onstream_learner.loop import Loop

@@ -12,7 +12,8 @@ from onstream.comparison.recipe import SEEDS, Recipe, bundled
 from onstream.options import Command, configurable
 from onstream.processes import INTERRUPTED, stop_on_signals
 from onstream_core.errors import SettingError
-from onstream_core.settings import Limits, Values, declarations
+from onstream_core.limits import Limits
+from onstream_core.settings import Values, declarations
 from onstream_learner.folder import safe_name
 from onstream_learner.presets import with_preset
 from onstream_learner.settings import LearnerSettings, LoopSettings

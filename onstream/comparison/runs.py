@@ -10,7 +10,8 @@ from typing import Any
 from onstream import config
 from onstream.comparison.recipe import Recipe
 from onstream_core.errors import DataError, SettingError, StateError
-from onstream_core.settings import Limits, Values
+from onstream_core.limits import Limits
+from onstream_core.settings import Values
 from onstream_learner.folder import RESULT, safe_name
 from onstream_learner.methods.own import source_sha256
 from onstream_learner.resolving import changes, resolve

@@ -8,8 +8,8 @@ import numpy as np
 
 from onstream_core import images
 from onstream_core.errors import SampleError, SettingError
+from onstream_core.limits import Limits
 from onstream_core.records import Marker, Record, Sample, Split
-from onstream_core.settings import Limits
 from onstream_producer.datasets import Dataset, Indices
 from onstream_producer.schedules import schedule
 from onstream_producer.settings import StreamSettings

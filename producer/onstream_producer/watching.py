@@ -11,10 +11,10 @@ from pathlib import Path
 from onstream_core import images
 from onstream_core.bus import Bus
 from onstream_core.errors import BusDownError, DataError, SampleError
+from onstream_core.limits import Limits
 from onstream_core.messages import Topic
 from onstream_core.outages import Outage
 from onstream_core.records import Sample
-from onstream_core.settings import Limits
 from onstream_producer.class_folders import sort_out
 from onstream_producer.files import Photo, walk
 from onstream_producer.settings import StreamSettings

@@ -12,9 +12,9 @@ from onstream_api.join.tally import Tally
 from onstream_api.settings import JoinSettings
 from onstream_core.bus import Bus
 from onstream_core.errors import OffsetError, SampleError
+from onstream_core.limits import Limits
 from onstream_core.messages import Topic
 from onstream_core.records import Entry, Record, Relabel, Sample, clean_label, header, id_of
-from onstream_core.settings import Limits
 
 # In seconds:
 TALLY_EVERY = 0.5

@@ -10,8 +10,9 @@ from onstream_api.join.worker import Worker
 from onstream_api.settings import JoinSettings
 from onstream_core.bus import Bus
 from onstream_core.errors import BusDownError
+from onstream_core.limits import Limits
 from onstream_core.outages import Outage
-from onstream_core.settings import Limits, Storage
+from onstream_core.storage import Storage
 
 T = TypeVar("T")
 

@@ -8,8 +8,8 @@ from onstream_api.access import Access
 from onstream_api.follower import Follower
 from onstream_api.schemas import Accepted, Label, Merge, Probe
 from onstream_core import control
+from onstream_core.limits import Limits
 from onstream_core.records import Correction, Relabel, Remove, Retire
-from onstream_core.settings import Limits
 
 
 def correction_routes(follower: Follower, access: Access, limits: Limits) -> APIRouter:

@@ -19,6 +19,7 @@ from onstream_api.routes.status import serving
 from onstream_api.schemas import Accepted, Feedback, Guess, Prediction
 from onstream_api.settings import ServerSettings
 from onstream_core import images
+from onstream_core.limits import Limits
 from onstream_core.messages import Topic
 from onstream_core.records import (
     Record,
@@ -28,7 +29,6 @@ from onstream_core.records import (
     clean_name,
     content_id,
 )
-from onstream_core.settings import Limits
 
 Id = Annotated[str | None, Query(alias="id", description="Your own name for this image.")]
 

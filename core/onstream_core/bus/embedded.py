@@ -13,7 +13,8 @@ from onstream_core.bus.base import Bus
 from onstream_core.errors import BusDownError, BusError, BusFullError, OffsetError
 from onstream_core.messages import Topic
 from onstream_core.records import Fetch, Record
-from onstream_core.settings import MB, Storage
+from onstream_core.settings import MB
+from onstream_core.storage import Storage
 
 FILE = "log.sqlite"
 FORMAT = 1

@@ -15,7 +15,7 @@ from onstream_core.bus.kafka_settings import KafkaSettings
 from onstream_core.errors import BusDownError, BusError
 from onstream_core.messages import Topic
 from onstream_core.records import Fetch, Record
-from onstream_core.settings import Storage
+from onstream_core.storage import Storage
 
 T = TypeVar("T")
 
