@@ -36,8 +36,7 @@ def pack(pixels: Pixels) -> NDArray[np.int64]:
     low, high = blocks.min(1), blocks.max(1)
     span = np.maximum(high - low, 1)[:, None]
     levels = ((blocks - low[:, None]) * TOP + span // 2) // span
-    packed: NDArray[np.int64] = np.bitwise_or.reduce(levels << np.arange(*SHIFTS), axis=1)
-    return packed | high << 8 | low
+    return np.asarray(np.bitwise_or.reduce(levels << np.arange(*SHIFTS), axis=1) | high << 8 | low)
 
 
 def unpack(packed: Tensor, side: int) -> Tensor:

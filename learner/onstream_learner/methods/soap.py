@@ -82,7 +82,7 @@ class Rotated:
         square.copy_(rotate(square, {axis: turn.square() for axis, turn in turns.items()}))
 
     def _like_weight(self, tensor: Tensor) -> Tensor:
-        return tensor.unflatten(1, self._weight.shape[2:]).permute(0, 3, 1, 2)
+        return torch.unflatten(tensor, 1, self._weight.shape[2:]).permute(0, 3, 1, 2)
 
 
 def rotate(tensor: Tensor, bases: Bases) -> Tensor:

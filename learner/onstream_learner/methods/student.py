@@ -21,7 +21,7 @@ M = TypeVar("M", bound=nn.Module)
 
 FIRST_ROWS = 16
 AVERAGE_WARMUP = 10  # early on, the average spans a tenth of the updates so far
-OPTIMIZERS: dict[str, Callable[..., torch.optim.Adam | torch.optim.SGD]] = {
+OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
     "soap": partial(torch.optim.Adam, betas=soap.BETAS),
     "adam": torch.optim.Adam,
     "sgd": torch.optim.SGD,
@@ -44,7 +44,8 @@ class Student:
         self._rotated = soap.convolutions(self.network) if settings.optimizer == "soap" else {}
         self._one = torch.ones((), device=settings.device)
         # The flag by which a gradient scaler tells a fused optimiser to skip its step.
-        self._bad = self.optimizer.found_inf = torch.zeros_like(self._one)
+        self._bad = torch.zeros_like(self._one)
+        self.optimizer.found_inf = self._bad  # type: ignore[attr-defined]
         self._statistics = statistics(self.network)
         self._sound_statistics = [statistic.clone() for statistic in self._statistics]
         self.dropped = torch.zeros_like(self._one, dtype=torch.int64)
