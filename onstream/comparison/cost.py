@@ -56,9 +56,8 @@ def run_flops(run: Run) -> tuple[float, float]:
         train, test = opened.train_samples or 0, opened.test_samples
     inference, _ = count_flops(settings.backbone, settings.image_size)
     evaluations = 1 if settings.method == "frozen" else train // settings.eval_every + 1
-    return train * sample_flops(settings), evaluations * min(
-        test, settings.max_held_out
-    ) * inference
+    scored = evaluations * min(test, settings.max_held_out)
+    return train * sample_flops(settings), scored * inference
 
 
 def sample_flops(settings: LearnerSettings) -> float:

@@ -14,7 +14,7 @@ class UCLSDP(SDP):
     logits are adjusted for the imbalance that remains, and averaged weights are served.
 
     The rest gets more from SDP's bytes and FLOPs: the memory is compressed and replayed in turn,
-    and the teacher sees half of each batch, which at our presets pays for a better optimiser.
+    and the teacher sees half of each batch, which at presets cpu and gpu pays for SOAP.
     """
 
     @staticmethod
