@@ -6,9 +6,11 @@ Run it whenever a format version rises, with the next free number:
 
 `format-3.zip` is a learner with the default method. `frozen-3.zip` adds what that lacks: a stored
 backbone, the accuracy guard's file, and task scores. `library-3.zip` is a library, with each kind
-of correction. To write only some of them, add their names to the command.
+of correction. `log-3.zip` is an embedded log alone, with a sample erased. To
+write only some of them, add their names to the command.
 """
 
+import hashlib
 import io
 import json
 import shutil
@@ -90,7 +92,18 @@ def write_library(folder: Path) -> None:
         learn(Path(state), settings, [*map(sample, range(4, 12)), *corrections])
 
 
-WRITERS = {"format": write_default, "frozen": write_frozen, "library": write_library}
+def write_log(folder: Path) -> None:
+    with open_bus(BusConfig.of({"state": str(folder)})) as bus:
+        bus.publish(Topic.SAMPLES, [sample(n).record() for n in range(4)])
+        bus.erase([hashlib.sha256(sample(1).image).hexdigest()])
+
+
+WRITERS = {
+    "format": write_default,
+    "frozen": write_frozen,
+    "library": write_library,
+    "log": write_log,
+}
 
 
 def main(destination: str, number: str, *names: str) -> None:

@@ -5,7 +5,9 @@ Every kind starts at version 1. To change how one is stored, append a migration 
 `tests/released` with `scripts/keep_formats.py`.
 """
 
+import hashlib
 import json
+import sqlite3
 from collections.abc import Callable
 from typing import Any
 
@@ -52,6 +54,39 @@ def _learner_2_to_3(tree: dict[str, Any]) -> None:
     tree["learner"]["settings"].setdefault("features", "last")
 
 
+def _log_1_to_2(db: sqlite3.Connection) -> None:
+    """Records gain a timestamp, and what erasing needs: see `bus/log_file.py`.
+
+    Format 1 left deleted bytes in its pages. So each row moves to a new table, which reuses the
+    pages that the move frees, and then all free pages are overwritten.
+    """
+    (page,) = db.execute("PRAGMA page_size").fetchone()
+    db.create_function("sha256", 1, lambda value: hashlib.sha256(value).digest())
+    db.execute("ALTER TABLE topics ADD COLUMN stamp INTEGER NOT NULL DEFAULT 0")
+    db.execute("ALTER TABLE records RENAME TO old")
+    db.execute("DROP INDEX records_by_start")
+    db.execute(
+        "CREATE TABLE records (topic TEXT NOT NULL, offset INTEGER NOT NULL, "
+        "start INTEGER NOT NULL, stamp INTEGER, sha256 BLOB, key BLOB, headers BLOB NOT NULL, "
+        "padding BLOB, value BLOB NOT NULL, PRIMARY KEY (topic, offset))"
+    )
+    db.execute("CREATE INDEX records_by_start ON records (topic, start, offset, sha256)")
+    for row, topic in db.execute("SELECT rowid, topic FROM old ORDER BY rowid").fetchall():
+        has_images = topic.endswith((".samples", ".predictions", ".frames", ".rejects"))
+        db.execute(
+            "INSERT INTO records SELECT topic, offset, start, NULL, sha256(value), key, headers, "
+            "zeroblob(? - length(headers)), value FROM old WHERE rowid = ?",
+            (page * has_images, row),
+        )
+        db.execute("DELETE FROM old WHERE rowid = ?", (row,))
+    while free := db.execute("PRAGMA freelist_count").fetchone()[0]:
+        db.execute(
+            "INSERT INTO old VALUES ('', ?, 0, NULL, '', zeroblob(?))",
+            (free, page * min(free, 1000)),
+        )
+    db.execute("DROP TABLE old")
+
+
 MIGRATIONS: dict[str, list[Migration]] = {
     "checkpoint": [_learner_1_to_2, _learner_2_to_3],
     "daily checkpoint": [_learner_1_to_2, _learner_2_to_3],
@@ -62,7 +97,7 @@ MIGRATIONS: dict[str, list[Migration]] = {
     "held-out set": [],
     "snapshot": [],
     "backbone": [],
-    "embedded log": [],
+    "embedded log": [_log_1_to_2],
     "library": [],
     "result": [],
     "guard": [],

@@ -45,7 +45,8 @@ def test_the_embedded_log_is_migrated_once_and_completely_or_not_at_all(
 
     with bus_at(place) as bus:
         bus.publish(Topic.SAMPLES, [Record(b"kept")])
-    monkeypatch.setitem(formats.MIGRATIONS, "embedded log", [add_column, add_column])
+    migrations = [*formats.MIGRATIONS["embedded log"], add_column, add_column]
+    monkeypatch.setitem(formats.MIGRATIONS, "embedded log", migrations)
     with pytest.raises(BusError, match="duplicate column"):
         bus_at(place)
     assert columns() == ["identity"]

@@ -1,5 +1,6 @@
 """What the learner promises when things go wrong, on any bus."""
 
+import subprocess
 import threading
 import tracemalloc
 from unittest.mock import Mock
@@ -82,6 +83,18 @@ def test_a_topic_that_changes_during_the_check_is_explained(now, cause):
     reader = Reader(log, Position("log", [Cursor(3, last=(2, 1234))]), skip_gap=False)
     with pytest.raises(OffsetError, match=cause):
         reader.check()
+
+
+@pytest.mark.parametrize("more", [2, 9], ids=["shorter", "longer"])
+def test_a_log_that_was_copied_before_its_checkpoint_loses_nothing_that_is_taught_later(
+    learn, bus, storage, tmp_path, more
+):
+    bus.publish(Topic.SAMPLES, support.records(3))
+    subprocess.run(["cp", "-r", storage.bus_folder, copy := tmp_path / "copy"], check=True)
+    learn([*support.records(4, start=3), END])
+    with bus_at({"bus": str(copy)}) as copied:
+        copied.publish(Topic.SAMPLES, [*support.records(more, start=7), END])
+    assert learn(bus=str(copy))["samples_seen"] == 7 + more
 
 
 @pytest.mark.usefixtures("in_step")

@@ -35,6 +35,7 @@ from support import bus_at
 ZIPS = sorted((support.ROOT / "tests" / "released").glob("format-*.zip"))
 FROZEN_ZIPS = sorted((support.ROOT / "tests" / "released").glob("frozen-*.zip"))
 LIBRARY_ZIPS = sorted((support.ROOT / "tests" / "released").glob("library-*.zip"))
+LOG_ZIPS = sorted((support.ROOT / "tests" / "released").glob("log-*.zip"))
 SETTINGS = keep_formats.SETTINGS
 TASK_SCORES = "forgetting", "backward_transfer", "plasticity", "stability"
 
@@ -93,7 +94,7 @@ def stored_versions(folder):
 
 def test_every_version_of_every_kind_is_in_a_zip(tmp_path):
     found = set()
-    for path in *ZIPS, *FROZEN_ZIPS, *LIBRARY_ZIPS:
+    for path in *ZIPS, *FROZEN_ZIPS, *LIBRARY_ZIPS, *LOG_ZIPS:
         shutil.unpack_archive(path, tmp_path / path.stem)
         found |= {*stored_versions(tmp_path / path.stem)}
     newest = {kind: formats.current_version(kind) for kind in formats.MIGRATIONS}
@@ -163,6 +164,16 @@ def test_the_log_holds_the_stream_that_was_learned(state):
         learner = support.learner(support.read_all(bus), updates_per_sample=0)
     assert learner.stream_sha256 == read(state / "result.json")["stream_sha256"]
     assert (learner.corrections, learner.classes) == (3, ("red", "green", "blue"))
+
+
+@pytest.mark.parametrize("path", LOG_ZIPS, ids=lambda path: path.stem)
+def test_a_log_keeps_its_stamps_and_what_was_not_erased(path, tmp_path):
+    shutil.unpack_archive(path, tmp_path)
+    records = [keep_formats.sample(n).record() for n in range(4)]
+    records[1] = replace(records[1], value=b"")
+    with bus_at({"state": str(tmp_path)}) as bus:
+        entries = bus.read(Topic.SAMPLES, {0: 0}, 9).entries
+    assert [entry.record for entry in entries if entry.stamp] == records
 
 
 def test_the_log_takes_frames(state):

@@ -1,7 +1,7 @@
 """The interface that Kafka and the embedded log share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple, Self, TypeVar
 
@@ -66,6 +66,12 @@ class Bus(ABC):
 
     def check_writable(self) -> None:  # noqa: B027
         """Raise `BusDownError` if the bus can be read but not written, as on a full disk."""
+
+    def erase(self, sha256s: Collection[str], before: Sequence[int] = ()) -> None:  # noqa: B027
+        """Blank each record's value that has one of these hex digests, and leave no copy of it.
+
+        The records of `samples` from the offsets `before` on are left alone. Kafka cannot erase.
+        """
 
     def retention(self) -> Retention:
         """The limits at which `samples` deletes records that the learner has not read."""

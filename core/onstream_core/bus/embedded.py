@@ -1,11 +1,12 @@
 """A bus in one SQLite file, shared by the processes of one machine."""
 
 import errno
+import hashlib
 import sqlite3
 import threading
 import time
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
 from filelock import FileLock, Timeout
@@ -31,6 +32,8 @@ FILE = "log.sqlite"
 TIMEOUT = 10  # seconds to wait for another writer
 # A few claims fit in one page, so an idle learner's heartbeat rewrites few pages.
 RETAIN_CLAIMS_MB = 0.001
+MIGRATION_TIMEOUT = 600  # seconds to wait for another process, which may rewrite the whole log
+IMAGE_TOPICS = (Topic.SAMPLES, Topic.PREDICTIONS, Topic.FRAMES, Topic.REJECTS)
 FRAMES_POLL_SECONDS = 0.05
 READERS = {Topic.SAMPLES: "learner", Topic.FRAMES: "API"}  # of the topics that are kept until read
 
@@ -38,6 +41,7 @@ READERS = {Topic.SAMPLES: "learner", Topic.FRAMES: "API"}  # of the topics that 
 # ever written to it, and a record's `start` is the size before that record, so the bytes between
 # two records are one subtraction.
 SCHEMA = """
+PRAGMA page_size = 2048;
 PRAGMA journal_mode = WAL;
 BEGIN;
 CREATE TABLE log (identity TEXT NOT NULL);
@@ -77,12 +81,15 @@ class EmbeddedBus(Bus):
         with self._translating_errors():
             storage.bus_folder.mkdir(parents=True, exist_ok=True)
             # SQLite fails, rather than waits, if two processes switch a new file to WAL at once.
-            with FileLock(self._path.with_suffix(".lock"), timeout=TIMEOUT):
+            with FileLock(self._path.with_suffix(".lock"), timeout=MIGRATION_TIMEOUT):
                 self._db = sqlite3.connect(
                     self._path, timeout=TIMEOUT, isolation_level=None, check_same_thread=False
                 )
                 self._db.execute("PRAGMA synchronous = FULL")
+                self._db.execute("PRAGMA secure_delete = ON")
                 self._create_or_migrate()
+            (self._page_size,) = self._db.execute("PRAGMA page_size").fetchone()
+            self._db.execute(f"PRAGMA wal_autocheckpoint = {4 * MB // self._page_size}")
             (log,) = self._db.execute("SELECT identity FROM log").fetchone()
         self.identity = f"{log}/{storage.topic_prefix}"
 
@@ -108,14 +115,15 @@ class EmbeddedBus(Bus):
             if not held.start <= offset <= held.stop:
                 raise OffsetError(f"{name} does not hold offset {offset}")
             rows = db.execute(
-                "SELECT value, key, headers FROM records WHERE topic = ? AND offset >= ? "
-                "ORDER BY offset LIMIT ?",
+                "SELECT value, key, headers, offset, stamp FROM records "
+                "WHERE topic = ? AND offset >= ? ORDER BY offset LIMIT ?",
                 (name, offset, limit),
             )
-            return Fetch.of(
-                [Record(value, key, msgpack.decode(headers)) for value, key, headers in rows],
-                offset,
-            )
+            entries = [
+                Entry(Record(value, key, msgpack.decode(headers)), 0, at, stamp)
+                for value, key, headers, at, stamp in rows
+            ]
+        return Fetch(entries, {0: offset + len(entries)})
 
     def offsets(self, topic: Topic) -> list[range]:
         with self._transaction():
@@ -129,6 +137,30 @@ class EmbeddedBus(Bus):
             db.execute("UPDATE topics SET read = ? WHERE name = ?", (sum(read), name))
             self._trim(Topic.SAMPLES, before=min([sum(saved), *wanted]))
             self._trim(Topic.SAMPLES, before=sum(saved), at_least_mb=self._storage.max_unread_mb)
+
+    def erase(self, sha256s: Collection[str], before: Sequence[int] = ()) -> None:
+        digests = {bytes.fromhex(digest) for digest in sha256s}
+        if not digests:
+            return
+        with self._transaction("IMMEDIATE") as db:
+            db.create_function("is_erased", 1, digests.__contains__)
+            for topic in Topic:
+                db.execute(
+                    "UPDATE records SET value = x'', padding = NULL, sha256 = NULL WHERE rowid IN "
+                    "(SELECT rowid FROM records INDEXED BY records_by_start "
+                    "WHERE topic = ? AND offset < coalesce(?, offset + 1) AND is_erased(sha256))",
+                    (
+                        self._storage.topic(topic),
+                        before[0] if before and topic is Topic.SAMPLES else None,
+                    ),
+                )
+        deadline = time.monotonic() + TIMEOUT
+        while time.monotonic() < deadline:
+            with self._lock, self._translating_errors():
+                if not self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                    return
+            time.sleep(FRAMES_POLL_SECONDS)
+        raise BusDownError(f"cannot erase from {self._path}: close the program that is reading it")
 
     @contextmanager
     def take_frames(self, limit: int) -> Iterator[list[Entry]]:
@@ -186,8 +218,9 @@ class EmbeddedBus(Bus):
         # A claim need not outlive a power cut, which also ends the learner that made it.
         with self._transaction("IMMEDIATE", sync=topic is not Topic.CLAIMS) as db:
             db.execute("INSERT OR IGNORE INTO topics (name) VALUES (?)", (name,))
-            stop, size, read = db.execute(
-                "SELECT stop, size, read FROM topics WHERE name = ?", (name,)
+            stop, size, read, stamp = db.execute(
+                "SELECT stop, size, read, max(stamp, ?) FROM topics WHERE name = ?",
+                (round(time.time() * 1000), name),
             ).fetchone()
             if topic in READERS:
                 self._refuse_if_too_much_unread(topic, size, read)
@@ -196,11 +229,18 @@ class EmbeddedBus(Bus):
             rows = []
             for offset, record in enumerate(records, stop):
                 headers = msgpack.encode(record.headers)
-                rows.append((name, offset, size, record.key, headers, record.value))
+                digest = hashlib.sha256(record.value).digest()
+                padding = self._page_size - len(headers) if topic in IMAGE_TOPICS else 0
+                rows.append(
+                    (name, offset, size, stamp, digest, record.key, headers, padding, record.value)
+                )
                 size += record.size
             stop += len(rows)
-            db.executemany("INSERT INTO records VALUES (?, ?, ?, ?, ?, ?)", rows)
-            db.execute("UPDATE topics SET stop = ?, size = ? WHERE name = ?", (stop, size, name))
+            db.executemany("INSERT INTO records VALUES (?, ?, ?, ?, ?, ?, ?, zeroblob(?), ?)", rows)
+            db.execute(
+                "UPDATE topics SET stop = ?, size = ?, stamp = ? WHERE name = ?",
+                (stop, size, stamp, name),
+            )
             if topic not in READERS:
                 self._trim(topic, before=stop - 1)
 

@@ -45,7 +45,7 @@ class Entry(NamedTuple):
     record: Record
     partition: int
     offset: int
-    stamp: int | None = None  # Kafka's timestamp, which differs if the topic was recreated
+    stamp: int | None = None  # in milliseconds; it differs if an offset has been used again
 
     def rejected(self, reason: str) -> Record:
         """The record for `rejects`. If it is too large to copy, only its position is given."""

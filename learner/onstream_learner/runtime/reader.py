@@ -79,6 +79,7 @@ class Reader:
         cursor = self._position.cursors[entry.partition]
         cursor.offset, cursor.at_end = entry.offset + 1, Marker.of(entry.record) is Marker.END
         cursor.last = None if entry.stamp is None else (entry.offset, entry.stamp)
+        cursor.landmark = cursor.landmark or cursor.last
         self._position.records += 1
 
     def check(self) -> None:

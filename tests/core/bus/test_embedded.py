@@ -49,6 +49,14 @@ def test_renewed_claims_do_not_pile_up(bus):
     assert bus.latest(Claim) == claim
 
 
+def test_stamps_are_milliseconds_and_never_decrease(bus, monkeypatch):
+    for now in 1000.5, 900.0, 1001.0:
+        monkeypatch.setattr("time.time", lambda now=now: now)
+        bus.publish(Topic.SAMPLES, [KILOBYTE])
+    stamps = [entry.stamp for entry in bus.read(Topic.SAMPLES, {0: 0}, 9).entries]
+    assert stamps == [1_000_500, 1_000_500, 1_001_000]
+
+
 def test_a_log_from_a_newer_version_or_a_foreign_file_is_refused(place, storage):
     storage.bus_folder.mkdir(parents=True)
     file = storage.bus_folder / "log.sqlite"
