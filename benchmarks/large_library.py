@@ -34,12 +34,11 @@ from onstream_core import images
 from onstream_core.bus import open_bus
 from onstream_core.config.limits import Limits
 from onstream_core.config.settings import Values
-from onstream_core.library.changes import AddSample, Step
+from onstream_core.library.following import Follower
 from onstream_core.library.reading import open_library, require
 from onstream_core.library.settings import LibraryConfig
-from onstream_core.library.writing import LibraryWriter
 from onstream_core.wire.messages import Topic
-from onstream_core.wire.records import Marker, Record, Split
+from onstream_core.wire.records import Marker, Record, Sample, Split
 from onstream_producer.settings import StreamSettings
 from onstream_producer.stream import Stream
 
@@ -55,17 +54,23 @@ def label_of(row: int, rows: int) -> str:
 def fill(values: Values, rows: int) -> None:
     noise = np.random.default_rng(0).integers(0, 256, (IMAGES, 16, 16, 3), np.uint8)
     files = [images.encode(Image.fromarray(each).resize((128, 96)), "JPEG") for each in noise]
-    writer = LibraryWriter(require(open_library(LibraryConfig.of(values))), "benchmark", Limits())
-    writer.open()
-    started = time.perf_counter()
-    for first in range(0, rows, BATCH):
-        labels = {row: label_of(row, rows) for row in range(first, min(first + BATCH, rows))}
-        samples = (
-            AddSample(f"row-{row}", files[row % IMAGES], label, label, Split.TRAIN)
-            for row, label in labels.items()
-        )
-        writer.write([Step(None, tuple(samples), time.time())])
-    print(f"wrote {writer.totals.samples:,} rows in {time.perf_counter() - started:.0f} s")
+    config, started = LibraryConfig.of(values), time.perf_counter()
+    (library := require(open_library(config))).database.create()
+    with open_bus(config) as bus:
+        follower = Follower(bus)
+        for first in range(0, rows, BATCH):
+            samples = (
+                Sample(f"row-{row}", files[row % IMAGES], label_of(row, rows), Split.TRAIN)
+                for row in range(first, min(first + BATCH, rows))
+            )
+            bus.publish(Topic.SAMPLES, [sample.record() for sample in samples])
+            at_end = False
+            while not at_end:
+                with follower.turn(library, Limits()) as (_, at_end):
+                    pass
+            read = [follower.cursors[0].offset]
+            bus.commit(read, read)
+    print(f"wrote {library.totals().samples:,} rows in {time.perf_counter() - started:.0f} s")
 
 
 def command(name: str, values: Values, *flags: str) -> list[str]:

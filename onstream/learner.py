@@ -14,6 +14,7 @@ import onstream_learner.learner
 from onstream.inputs import ImageLike, Label, is_one_image, to_name, to_pixels
 from onstream_core.config.limits import Limits
 from onstream_core.config.settings import declarations, refuse_unknown
+from onstream_core.corrections.rules import check_room
 from onstream_core.doubt.assessment import Assessment
 from onstream_core.doubt.settings import VerdictSettings
 from onstream_core.doubt.verdicts import Judge
@@ -90,7 +91,7 @@ class Learner:
         names = [to_name(label, self._core.limits) for label in labels]
         if len(pixels) != len(names):
             raise SampleError(f"there are {len(pixels)} images but {len(names)} labels")
-        self._core.check_class_limit(set(names))
+        check_room(set(names), self._core)
         self._assessment = None
         for image, name in zip(pixels, names, strict=True):
             self._core.take(image, name, id_key(content_id(image.tobytes())))

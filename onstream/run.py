@@ -7,11 +7,11 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from onstream_core.corrections.rules import Decision
 from onstream_core.errors import DataError, SettingError
 from onstream_core.wire.messages import Report
 from onstream_core.wire.records import Entry, Fetch
 from onstream_learner.config.service import LoopConfig
-from onstream_learner.decisions import Decision
 from onstream_learner.persistence import folder
 from onstream_learner.publishing import results
 from onstream_learner.publishing.rejects import RejectLog

@@ -1,6 +1,10 @@
 """Builds the parts that the routes share."""
 
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from anyio import to_thread
 
 from onstream_api.http.access import Access
 from onstream_api.http.bodies import BodyReader
@@ -8,7 +12,6 @@ from onstream_api.http.ignored import IgnoredParameters
 from onstream_api.http.upload_budget import UploadBudget
 from onstream_api.monitoring.answer_feed import AnswerFeed
 from onstream_api.monitoring.bus_monitor import BusMonitor
-from onstream_api.monitoring.gallery import Gallery
 from onstream_api.monitoring.request_metrics import RequestMetrics
 from onstream_api.review.queue import ReviewQueue
 from onstream_api.serving.batcher import Batcher
@@ -19,13 +22,17 @@ from onstream_api.serving.recorder import Recorder
 from onstream_api.settings import ServerSettings
 from onstream_api.waiting import Waiter
 from onstream_api.write_gate import WriteGate
+from onstream_core.actions.writer import Writer
 from onstream_core.bus import Bus
 from onstream_core.config.limits import Limits
 from onstream_core.doubt.settings import VerdictSettings
 from onstream_core.doubt.verdicts import Judge
 from onstream_core.errors import StateError
+from onstream_core.library.following import Follower
 from onstream_core.library.reading import Library
 from onstream_core.snapshots.store import Snapshot, SnapshotStore
+
+T = TypeVar("T")
 
 
 class Context:
@@ -50,7 +57,7 @@ class Context:
         self.monitor = BusMonitor(bus, settings.learner_timeout, self.models.update)
         self.write_gate, self.waiter = WriteGate(bus, self.monitor), Waiter(self.monitor)
         self.recorder = Recorder(bus, limits)
-        self.gallery = Gallery(bus, self.monitor.health, library, settings.shown_samples, limits)
+        self._follower = Follower(bus)
         self.request_metrics = RequestMetrics()
         self.judges = Judges(verdicts.target_precision)
         self.review = ReviewQueue(
@@ -62,6 +69,23 @@ class Context:
             frames_bus, self._serving, self.judges, self.batcher, settings, limits
         )
         self.feed = AnswerFeed(frames_bus)
+
+    async def write(self, action: str | None, edit: Callable[[Writer], T]) -> T:
+        """Call `edit` on another thread, to write a part of the action of this id, or a new one."""
+
+        def write() -> T:
+            writer = Writer(self._follower, self.library, self.limits, action)
+            with self.write_gate.open(samples=True):
+                result = edit(writer)
+            self.monitor.lag_counter.add_published(writer.published)
+            return result
+
+        return await to_thread.run_sync(write)
+
+    def end_waits(self) -> None:
+        """End the streams and the waits for the learner, so that the server can stop."""
+        self.feed.close()
+        self.waiter.is_closed = True
 
     def judge(self, snapshot: Snapshot) -> Judge:
         return self.judges.of(snapshot, self.monitor.audits)

@@ -44,7 +44,7 @@ def serve(config: ApiConfig, stop: threading.Event, listener: socket.socket) -> 
             bus.offsets(Topic.SAMPLES)
         context.monitor.poll()
         server = Server(
-            create_app(context), settings.max_connections, context.uploads, context.feed.close
+            create_app(context), settings.max_connections, context.uploads, context.end_waits
         )
         server_stopped = threading.Event()
         http = threading.Thread(target=server.run, args=([listener],), name="http")

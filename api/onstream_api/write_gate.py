@@ -17,8 +17,8 @@ class WriteGate:
         self._bus, self._monitor = bus, monitor
 
     @contextmanager
-    def open(self, samples: int = 0) -> Iterator[Bus]:
-        """Lend the bus to a block that appends this many records to the `samples` topic."""
+    def open(self, *, samples: bool = False) -> Iterator[Bus]:
+        """Lend the bus to a block that writes to it: with `samples`, to that topic."""
         # A bus that can only be read is still tried, since its own error names the cause.
         if not self._monitor.health.readable:
             raise BusDownError("the bus is down, so nothing was done: send it again later")
@@ -28,4 +28,3 @@ class WriteGate:
                 "send it again once the learner has caught up"
             )
         yield self._bus
-        self._monitor.lag_counter.add_published(samples)

@@ -18,13 +18,13 @@ import faust
 from faust.exceptions import ConsistencyError
 
 from onstream_core.bus import Bus, KafkaSettings
+from onstream_core.bus.truncation import EndOffsets, TruncatedError
 from onstream_core.config.storage import Storage
 from onstream_core.errors import BusError
 from onstream_core.outages import retry_until_bus_returns
 from onstream_core.wire.messages import JOINED, Topic
 from onstream_core.wire.records import Entry, Record
 from onstream_join.matcher import SOURCES, Changes, Rows
-from onstream_join.truncation import EndOffsets, TruncatedError
 from onstream_join.worker import Worker, WorkerFactory
 
 T = TypeVar("T")

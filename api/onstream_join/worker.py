@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from onstream_core.bus import Bus
 from onstream_core.bus.tail import Tail
+from onstream_core.bus.truncation import resume_offset
 from onstream_core.config.limits import Limits
 from onstream_core.errors import OffsetError, SampleError
 from onstream_core.wire import feedback
@@ -39,7 +40,6 @@ from onstream_join.matcher import (
     Rows,
 )
 from onstream_join.settings import JoinSettings
-from onstream_join.truncation import resume_offset
 
 FETCH_RECORDS = 200
 TALLY_SECONDS = 0.5  # between tallies while records arrive

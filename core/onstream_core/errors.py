@@ -22,7 +22,15 @@ class TooLargeError(SampleError):
 
 
 class NotFoundError(SampleError):
-    """A correction names a sample or a class that the learner does not know."""
+    """A correction names a sample or a class that was never taught."""
+
+
+class ConflictError(SampleError):
+    """A write contradicts an earlier one. `sample_id` names the sample that stands in its way."""
+
+    def __init__(self, message: str, sample_id: str | None = None) -> None:
+        super().__init__(message)
+        self.sample_id = sample_id
 
 
 class ChoiceError(OnstreamError, LookupError):
@@ -39,6 +47,10 @@ class LibraryError(StateError):
 
 class NoLibraryError(LibraryError):
     """The library is turned off, or has not been created yet."""
+
+
+class LibraryFullError(StateError):
+    """The library has reached its cap."""
 
 
 class DamagedImageError(LibraryError):

@@ -9,6 +9,7 @@ import hashlib
 import json
 import sqlite3
 from collections.abc import Callable
+from pkgutil import resolve_name
 from typing import Any
 
 from onstream_core.errors import StateError
@@ -87,6 +88,10 @@ def _log_1_to_2(db: sqlite3.Connection) -> None:
     db.execute("DROP TABLE old")
 
 
+def _library_1_to_2(connection: Any) -> None:
+    resolve_name("onstream_core.library.migration:number_the_classes")(connection)
+
+
 MIGRATIONS: dict[str, list[Migration]] = {
     "checkpoint": [_learner_1_to_2, _learner_2_to_3],
     "daily checkpoint": [_learner_1_to_2, _learner_2_to_3],
@@ -98,7 +103,7 @@ MIGRATIONS: dict[str, list[Migration]] = {
     "snapshot": [],
     "backbone": [],
     "embedded log": [_log_1_to_2],
-    "library": [],
+    "library": [_library_1_to_2],
     "result": [],
     "guard": [],
 }

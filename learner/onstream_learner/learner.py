@@ -10,35 +10,29 @@ import msgspec
 
 from onstream_core import images
 from onstream_core.config.limits import Limits
-from onstream_core.errors import NotFoundError, SampleError
+from onstream_core.corrections.names import ClassNames
+from onstream_core.corrections.rules import Decision, check_room, decide
+from onstream_core.errors import ConflictError, SampleError
 from onstream_core.images import Pixels
-from onstream_core.library.changes import (
-    AddSample,
-    ConfirmLabel,
-    EndClass,
-    RemoveSample,
-    SetAliases,
-    SetLabel,
-)
 from onstream_core.networks.model import Model
+from onstream_core.wire.origin import Origin
 from onstream_core.wire.receipts import Outcome
 from onstream_core.wire.records import (
     Marker,
     Record,
     Relabel,
     Remove,
+    Rename,
     Retire,
     Sample,
     Split,
     Unmerge,
-    check_class_count,
     id_key,
     parse,
 )
 from onstream_learner import plugins
 from onstream_learner.classes import Classes
 from onstream_learner.config.settings import LearnerSettings
-from onstream_learner.decisions import Decision
 from onstream_learner.evaluation import Scoreboard
 from onstream_learner.evaluation.assessing import Material, Photos
 from onstream_learner.evaluation.trend import Trend
@@ -48,6 +42,7 @@ from onstream_learner.state import State, host_copy
 from onstream_learner.training.strategy import Encoded, Strategy
 
 NEVER_HELD_OUT = 5  # This many first samples of each class are always trained on.
+UNCHANGED = "the model is unchanged, since neither its memory nor a library had the image"
 COUNTS = ("samples_seen", "samples_repeated", "corrections", "evaluated_at")
 PLAIN_STATE = (*COUNTS, "stream_sha256", "method_sha256")
 
@@ -72,7 +67,7 @@ class Learner:
         self.method = method or find_method(settings.method)(settings)
         self.scoreboard = Scoreboard(settings, threaded=threaded)
         self.trend = Trend(widest=settings.eval_every)
-        self.known = Classes()
+        self.known, self.names = Classes(), ClassNames()
         self.samples_seen = self.samples_repeated = self.corrections = 0
         self.stream_sha256 = hashlib.sha256().hexdigest()
         self.method_sha256 = plugins.source_sha256(settings.method)  # A resume keeps the first one.
@@ -115,7 +110,8 @@ class Learner:
             sample = parse(record, self.limits)
         except SampleError:
             return False
-        return isinstance(sample, Sample) and not self._ignores(id_key(sample.id))
+        key = id_key(sample.id) if isinstance(sample, Sample) else None
+        return key is not None and not (self.has_sample(key) or self.is_removed(key))
 
     def apply(self, record: Record, decoded: Callable[[], Pixels] | None = None) -> Decision:
         """Apply the log's next record. A bad one raises `SampleError`, and changes nothing.
@@ -123,34 +119,33 @@ class Learner:
         If the image is already being decoded elsewhere, `decoded` returns its pixels.
         """
         pixels = decoded or (lambda: self.decode(record.value))
-        aliases, decision = self.known.aliases, Decision()
-        match item := parse(record, self.limits):
-            case Sample():
-                decision = self._receive(item, pixels)
-            case Marker.BOUNDARY:
-                self.method.end_task()
-                self._evaluate(Marker.BOUNDARY)
-            case Marker.END:
-                self.method.finish()
-                self._evaluate(Marker.END)
+        if isinstance(item := parse(record, self.limits), Marker):
+            (self.method.end_task if item is Marker.BOUNDARY else self.method.finish)()
+            self._evaluate(item)
+            return Decision()
+        try:
+            decision = decide(item, self, checked=Origin.of(record).checked)
+        except ConflictError as error:
+            decision = Decision.refusal(error)
+        match change := decision.change:
+            case None:
+                self.samples_repeated += isinstance(item, Sample)
+            case Sample() if isinstance(item, Sample):
+                if self._receive(item, pixels()) is not Split.TRAIN:
+                    return decision._replace(outcome=Outcome.HELD_OUT)
             case Relabel():
-                decision = self._relabel(item, pixels)
-            case Remove(sample_id, undo):
-                decision = self._remove(sample_id, undo=undo)
-            case Retire(label, into):
-                decision = self._retire(label, into)
-            case Unmerge(label, into):
-                self.known.unmerge(label, into)
-                decision = Decision(Outcome.CORRECTED, self.known.canonical(label))
-        if self.known.aliases is not aliases:
-            return decision._replace(changes=(*decision.changes, SetAliases(self.known.aliases)))
+                if not self._relabel(change, pixels):
+                    return decision._replace(detail=UNCHANGED)
+            case Remove():
+                self.remove(id_key(change.id), change.was, undo=change.undo)
+            case Rename() | Retire() | Unmerge():
+                self._change_class(change)
         return decision
 
     def take(self, pixels: Pixels, label: str, key: int, split: Split | None = None) -> Split:
         """Learn a decoded sample, or hold it out. Without a `split`, its id's `key` decides."""
-        label = self.known.canonical(label)
-        if label not in self.known.labels:
-            self.check_class_limit({label})
+        label = self.names.canonical(label)
+        check_room({label}, self)
         image = self.method.encode(pixels)
         self.known.labels[label] = None
         if split is None:
@@ -165,27 +160,46 @@ class Learner:
 
     def inherit(self, aliases: dict[str, str], retired: list[int], removed: list[int]) -> None:
         """Take over an earlier learner's merges, and the keys of the samples that it dropped."""
-        self.known.aliases = aliases
+        self.known.aliases, self.names = aliases, ClassNames.of(aliases)
         for key in retired:
             self._ids.add(key)
         for key in removed:
             self._ids.add(key)
             self.removed.add(key)
 
-    def remove(self, key: int) -> None:
-        self._ids.add(key)  # The sample may not have arrived yet. If it does, it is ignored.
-        self.removed.add(key)
-        self.scoreboard.held_out.remove(key)
+    def remove(self, key: int, was: str = "", *, undo: bool = False) -> None:
+        """`was` is the sample's label, in case it has left the memory."""
         if (row := self.method.row_of(key)) is not None:
             self.method.remove(key)
-            self._uncount_sample(row)
+        elif key not in self.scoreboard.held_out and not self.is_removed(key):
+            row = self._row_beyond_memory(was)
+        self.scoreboard.held_out.remove(key)
+        self._uncount_sample(row)
+        for ids in self._ids, self.removed:
+            (ids.discard if undo else ids.add)(key)
         self._after_correction()
 
-    def check_class_limit(self, labels: set[str]) -> None:
-        """Raise `SampleError` if these labels would make more than `max_classes` classes."""
-        known = self.known
-        if new := {label for label in map(known.canonical, labels) if label not in known.labels}:
-            check_class_count(len(known.labels) + len(new), self.limits)
+    # What the rules ask.
+
+    def class_count(self) -> int:
+        return len(self.known.labels)
+
+    def has_class(self, label: str) -> bool:
+        return label in self.known.labels
+
+    def has_sample(self, key: int) -> bool:
+        return key in self._ids
+
+    def is_removed(self, key: int) -> bool:
+        """A removed id is remembered for longer, since only other removals push it out."""
+        return key in self.removed
+
+    def contradicts(self, sample: Sample) -> str | None:
+        """Only a sample in the memory has a known label."""
+        row = self.method.row_of(id_key(sample.id))
+        if row is None or row == self.known.rows.get(self.names.canonical(sample.label)):
+            return None
+        return self.known.label_of(row)
 
     def samples_until_accuracy(self) -> int | None:
         """About how many more samples of the known classes the first evaluation needs.
@@ -231,6 +245,7 @@ class Learner:
         for name in PLAIN_STATE:
             setattr(self, name, state[name])
         self.known = msgspec.json.decode(state["classes"], type=Classes)
+        self.names = ClassNames.of(self.known.aliases)
         self._ids.restore(state["ids"])
         self.removed.restore(state["removed"])
         self.method.restore(state["method"])
@@ -241,23 +256,12 @@ class Learner:
         self.collect_scores()
         return self
 
-    def _ignores(self, key: int) -> bool:
-        """A removed id is remembered for longer, since only other removals push it out."""
-        return key in self._ids or key in self.removed
-
-    def _receive(self, sample: Sample, pixels: Callable[[], Pixels]) -> Decision:
-        key, label = id_key(sample.id), self.known.canonical(sample.label)
-        if self._ignores(key):
-            self.samples_repeated += 1
-            why = f"{sample.id!r} has been removed: to teach it again, give it another id"
-            return Decision(Outcome.REPEATED, detail=why if key in self.removed else None)
-        split = self.take(pixels(), label, key, sample.split)
+    def _receive(self, sample: Sample, pixels: Pixels) -> Split:
+        split = self.take(pixels, sample.label, key := id_key(sample.id), sample.split)
         self._ids.add(key)
         link = f"{self.stream_sha256}\n{sample.split or ''}\n{sample.label}\n".encode()
         self.stream_sha256 = hashlib.sha256(link + sample.image).hexdigest()
-        outcome = Outcome.LEARNED if split is Split.TRAIN else Outcome.HELD_OUT
-        change = AddSample(sample.id, sample.image, label, sample.label, split)
-        return Decision(outcome, label, (change,), _note_on_merge(sample.label, label))
+        return split
 
     def _learn(self, image: Encoded, label: str, key: int) -> None:
         row = self.known.add_sample(label)
@@ -267,94 +271,69 @@ class Learner:
         if self.scoreboard.due(self.samples_seen):
             self._evaluate()
 
-    def _relabel(self, relabel: Relabel, pixels: Callable[[], Pixels]) -> Decision:
-        key, label = id_key(relabel.id), self.known.canonical(relabel.label)
+    def _relabel(self, relabel: Relabel, pixels: Callable[[], Pixels]) -> bool:
+        """Returns False if the sample has left the memory, and came without its image."""
+        key, label = id_key(relabel.id), relabel.label
         row, held_out = self.method.row_of(key), key in self.scoreboard.held_out
-        change: AddSample | SetLabel = SetLabel(relabel.id, label, relabel.label)
-        detail = _note_on_merge(relabel.label, label)
-        if row is not None or held_out:
-            self.check_class_limit({label})
+        if is_kept := row is not None or held_out:
             self.known.labels[label] = None
             if held_out:
                 self.scoreboard.relabel(key, label)
             if row is not None:
                 self.method.relabel(key, self.known.add_sample(label))
-                self._uncount_sample(row)
-        elif key in self.removed:
-            raise NotFoundError(f"{relabel.id!r} has been removed: teach it under another id")
+            self._uncount_sample(row)
         elif relabel.image:
-            split = relabel.split or Split.TRAIN
-            self._learn_again(pixels(), label, key, split, self.known.canonical(relabel.was))
-            change = AddSample(relabel.id, relabel.image, label, relabel.label, split)
-        elif key in self._ids:
-            detail = "the model is unchanged, since neither its memory nor a library had the image"
-        else:
-            raise NotFoundError(f"there is no recent sample {relabel.id!r}: check its id")
+            self._learn_again(pixels(), relabel, key)
         self._after_correction()
-        confirmation = [ConfirmLabel(relabel.id)] if relabel.was == relabel.label else []
-        return Decision(Outcome.CORRECTED, label, (change, *confirmation), detail)
+        return is_kept or bool(relabel.image)
 
-    def _learn_again(self, pixels: Pixels, label: str, key: int, split: Split, was: str) -> None:
+    def _learn_again(self, pixels: Pixels, relabel: Relabel, key: int) -> None:
         """Bring a sample that has left the memory, or the held-out set, back under a new label."""
-        if split is Split.TRAIN:
-            self.check_class_limit({label})
-            image, old_row = self.method.encode(pixels), self.known.rows.get(was)
-            # `was` is the sender's word, so it must never uncount a sample that is still kept.
-            if old_row is not None and (
-                self.known.samples[old_row] <= self.method.stats().in_memory[old_row]
-            ):
-                old_row = None
-            self.known.labels[label] = None
-            self.method.learn(image, self.known.add_sample(label), key)
+        if relabel.split in (None, Split.TRAIN):
+            image, old_row = self.method.encode(pixels), self._row_beyond_memory(relabel.was)
+            self.known.labels[relabel.label] = None
+            self.method.learn(image, self.known.add_sample(relabel.label), key)
             if old_row is not None:
                 self.method.unlearn(image, old_row)
                 self._uncount_sample(old_row)
         else:
-            self.take(pixels, label, key, split)
+            self.take(pixels, relabel.label, key, relabel.split)
         self._ids.add(key)
 
-    def _remove(self, sample_id: str, *, undo: bool) -> Decision:
-        key = id_key(sample_id)
-        is_kept = self.method.row_of(key) is not None or key in self.scoreboard.held_out
-        is_known = is_kept or (key in self._ids and key not in self.removed)
-        self.remove(key)
-        if undo:
-            self._ids.discard(key)
-            self.removed.discard(key)
-        changes = (RemoveSample(key, undo),)
-        if is_known:
-            return Decision(Outcome.CORRECTED, None, changes)
-        effect = "" if undo else ", and one that arrives with this id will be ignored"
-        return Decision(Outcome.UNKNOWN, None, changes, f"there is no sample {sample_id!r}{effect}")
+    def _row_beyond_memory(self, label: str) -> int | None:
+        """`label` is a sender's word, so it must never uncount a sample that is still kept."""
+        row = self.known.rows.get(self.names.canonical(label))
+        is_all_kept = row is None or self.known.samples[row] <= self.method.stats().in_memory[row]
+        return None if is_all_kept else row
 
-    def _uncount_sample(self, row: int) -> None:
-        """Count one sample fewer. A class that has none left, such as a typo, is retired."""
-        self.known.samples[row] -= 1
-        if not self.known.samples[row]:
-            label = self.known.label_of(row)
-            self.method.retire(row, into=None)
-            if self.scoreboard.holds(label):
-                del self.known.rows[label]
-            else:
-                self.known.retire(label)
-
-    def _retire(self, label: str, into: str | None) -> Decision:
+    def _uncount_sample(self, row: int | None) -> None:
+        """None is a held-out sample. A class that has no sample left, such as a typo, ends."""
         known = self.known
-        if label not in known.labels and not (into is None and label in known.aliases):
-            if into and known.aliases.get(label) == into:
-                return Decision(Outcome.CORRECTED, into)  # The same merge was sent twice.
-            raise NotFoundError(f"there is no class {label!r}: check its name")
-        into = into and known.merge_target(label, into)
+        if row is not None:
+            known.samples[row] -= 1
+            if not known.samples[row]:
+                self.method.retire(row, into=None)
+                del known.rows[known.label_of(row)]
+        for label in known.labels.keys() - known.rows.keys():
+            if not self.scoreboard.holds(label):
+                del known.labels[label]
+
+    def _change_class(self, change: Rename | Retire | Unmerge) -> None:
+        known, label, into = self.known, change.label, change.into
+        self.names.apply(change)
+        known.aliases = self.names.aliases()
+        if isinstance(change, Unmerge):
+            return
         moved = 0
         if label in known.rows and (into is None or into in known.rows):
             moved = self.method.retire(known.rows[label], known.rows[into] if into else None)
         self.scoreboard.retire(label, into)
-        if into:
-            known.merge(label, into)
+        known.end(label, into)
+        if isinstance(change, Rename):  # No weight changes.
+            self.corrections += 1
+            self._evaluate()
         else:
-            known.retire(label)
-        self._after_correction(max(moved, 1), evaluate=True)
-        return Decision(Outcome.CORRECTED, into, (EndClass(label, into),))
+            self._after_correction(max(moved, 1), evaluate=True)
 
     def _after_correction(self, samples: int = 1, *, evaluate: bool = False) -> None:
         self.corrections += 1
@@ -370,7 +349,3 @@ class Learner:
             board.evaluate(self.method.predictor(rows), self.samples_seen, marker)
             self.evaluated_at = self.samples_seen
             self.collect_scores(wait=False)
-
-
-def _note_on_merge(given: str, label: str) -> str | None:
-    return None if given == label else f"{given!r} is merged into {label!r}, until you unmerge it"

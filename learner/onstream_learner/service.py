@@ -10,6 +10,7 @@ from typing import Any
 from onstream_core.background import BackgroundJob
 from onstream_core.bus import Bus, open_bus
 from onstream_core.errors import BusDownError
+from onstream_core.library.following import Follower
 from onstream_core.library.reading import open_library, require
 from onstream_core.snapshots.store import SnapshotStore
 from onstream_core.wire.messages import Report, Topic
@@ -17,8 +18,8 @@ from onstream_core.wire.records import Fetch
 from onstream_learner.config.service import LearnerConfig
 from onstream_learner.learner import Learner
 from onstream_learner.library import relearning
+from onstream_learner.library.keeper import LibraryKeeper
 from onstream_learner.library.relearning import RelearningReader
-from onstream_learner.library.updater import LibraryUpdater
 from onstream_learner.persistence import folder
 from onstream_learner.persistence.checkpoints import Checkpoints
 from onstream_learner.publishing import results
@@ -63,11 +64,12 @@ def learn(
         loop = Loop(samples, state, config, new_reader=partial(RelearningReader, library))
         say(describe(loop.learner.settings))
         on_report(results.report(loop, running=False))
-        updater = None
-        if library:
-            updater = threads.enter_context(LibraryUpdater(library, samples, config.limits))
+        keeper = None
+        if library:  # On Kafka, two readers of one client would throw away what the other fetched.
+            follower = Follower(threads.enter_context(open_bus(config)), config.loop.skipped)
+            keeper = threads.enter_context(LibraryKeeper(library, follower, config.limits))
         job = threads.enter_context(BackgroundJob(threaded=True))
-        publisher = Publisher(bus, store, updater, Lease(bus, state), on_report, job)
+        publisher = Publisher(bus, store, keeper, Lease(bus, state), on_report, job)
         finished = loop.run(publisher, stop, until_end=until_end)
         result = results.write_result(loop, {}) if finished else None
         with suppress(BusDownError):  # The state is saved, and the next start publishes it.

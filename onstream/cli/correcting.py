@@ -1,6 +1,9 @@
 """The commands that correct samples and classes. They wait for a running learner's outcome."""
 
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING
 
 import click
@@ -14,10 +17,10 @@ from onstream_core.errors import SampleError
 from onstream_core.library.settings import LibraryConfig
 from onstream_core.wire.messages import Claim, Report
 from onstream_core.wire.receipts import Outcome, Receipt
-from onstream_core.wire.records import Correction, Relabel, Remove, Retire
+from onstream_core.wire.records import Rename
 
 if TYPE_CHECKING:
-    from onstream_core.corrections import Corrector, Sent
+    from onstream_core.actions.writer import Writer, Written
 
 LONGEST_WAIT = 120  # seconds without a receipt
 LEARNER_TIMEOUT = 30  # seconds without a heartbeat
@@ -35,18 +38,17 @@ class Waiter:
         self._reports, self._claims = Tail(bus, Report, REPORTS_READ), Tail(bus, Claim)
         self._report = Report()
         self._receipts: dict[str, Receipt] = {}  # by ticket
-        self._gave_up = False
-        self.learner_alive = False
+        self.has_given_up = self.learner_alive = False
 
-    def receipt(self, sent: "Sent") -> Receipt | None:
+    def receipt(self, written: "Written") -> Receipt | None:
         """None if no learner is running, or if it is far behind."""
         deadline = time.monotonic() + LONGEST_WAIT
         while True:
             self._poll()
-            if receipt := self._receipts.get(sent.ticket):
-                return sent.amend(receipt)
-            self._gave_up |= time.monotonic() > deadline
-            if self._gave_up or not self.learner_alive:
+            if receipt := self._receipts.get(written.ticket or ""):
+                return receipt
+            self.has_given_up |= time.monotonic() > deadline or not self.learner_alive
+            if self.has_given_up:
                 return None
             time.sleep(POLL_SECONDS)
 
@@ -59,48 +61,28 @@ class Waiter:
         self.learner_alive = self._report.running and time.time() - heartbeat < LEARNER_TIMEOUT
 
 
-def corrector(bus: Bus, config: LibraryConfig) -> "Corrector":
-    from onstream_core.corrections import Corrector
+@contextmanager
+def open_writer(config: LibraryConfig) -> Iterator[tuple["Writer", Waiter]]:
+    """All that one command writes is one action."""
+    from onstream_core.actions.writer import Writer
+    from onstream_core.library.following import Follower
     from onstream_core.library.reading import open_library
 
-    return Corrector(bus, open_library(config), config.limits)
-
-
-def correct(config: LibraryConfig, *corrections: Correction) -> None:
     with existing_bus(config) as bus:
-        sender, waiter = corrector(bus, config), Waiter(bus)
-        receipts: list[Receipt | None] = []
-        for start in range(0, len(corrections), BATCH):
-            sent = [sender.send(correction) for correction in corrections[start : start + BATCH]]
-            receipts += map(waiter.receipt, sent)
-    failed = []
-    for correction, receipt in zip(corrections, receipts, strict=True):
-        if receipt and receipt.outcome in (Outcome.UNKNOWN, Outcome.REFUSED):
-            failed.append(receipt.detail)
-        elif receipt:
-            terminal.say(describe(correction, receipt))
-    if not all(receipts):
-        say_queued(waiter)
-    if failed:
-        raise SampleError("; ".join(map(str, failed)))
+        waiter = Waiter(bus)
+        yield Writer(Follower(bus), open_library(config), config.limits), waiter
+    if waiter.has_given_up:
+        cause = "The learner is far behind" if waiter.learner_alive else "No learner is running"
+        terminal.say(f"{cause}. The model changes once the learner has read this from the log.")
 
 
-def describe(correction: Correction, receipt: Receipt) -> str:
-    match correction:
-        case Relabel(sample_id):
-            done = f"{sample_id!r} is now labelled {receipt.label!r}."
-        case Remove(sample_id):
-            done = f"{sample_id!r} is removed."
-        case Retire(label, None):
-            done = f"{label!r} is retired."
-        case _:
-            done = f"{correction.label!r} is merged into {receipt.label!r}."
-    return f"{done} Note that {receipt.detail}." if receipt.detail else done
-
-
-def say_queued(waiter: Waiter) -> None:
-    cause = "The learner is far behind" if waiter.learner_alive else "No learner is running"
-    terminal.say(f"{cause}. It is on the log, and takes effect when the learner gets there.")
+def say_outcome(written: "Written", waiter: Waiter, done: Callable[[str | None], str]) -> None:
+    """`done` describes the write, given the label that it led to."""
+    if decided := waiter.receipt(written) or written.decision:
+        if decided.outcome in (Outcome.UNKNOWN, Outcome.REFUSED):
+            raise SampleError(str(decided.detail))
+        note = f" Note that {decided.detail}." if decided.detail else ""
+        terminal.say(done(decided.label) + note)
 
 
 @click.command()
@@ -109,7 +91,11 @@ def say_queued(waiter: Waiter) -> None:
 @with_library
 def relabel(config: LibraryConfig, sample: str, label: str) -> None:
     """Change a sample's label."""
-    correct(config, Relabel(sample, label))
+    from onstream_core.actions import correcting
+
+    with open_writer(config) as (writer, waiter):
+        written = correcting.relabel(writer, sample, label)
+        say_outcome(written, waiter, lambda label: f"{sample!r} is now labelled {label!r}.")
 
 
 @click.command()
@@ -117,7 +103,19 @@ def relabel(config: LibraryConfig, sample: str, label: str) -> None:
 @with_library
 def remove(config: LibraryConfig, samples: tuple[str, ...]) -> None:
     """Remove samples, and erase their images."""
-    correct(config, *map(Remove, samples))
+    from onstream_core.actions import correcting
+
+    failures = []
+    with open_writer(config) as (writer, waiter):
+        for start in range(0, len(samples), BATCH):
+            batch = {name: correcting.remove(writer, name) for name in samples[start:][:BATCH]}
+            for name, written in batch.items():
+                try:
+                    say_outcome(written, waiter, partial(_removed, name))
+                except SampleError as error:
+                    failures.append(str(error))
+    if failures:
+        raise SampleError("; ".join(failures))
 
 
 @click.command()
@@ -126,7 +124,13 @@ def remove(config: LibraryConfig, samples: tuple[str, ...]) -> None:
 @with_library
 def merge(config: LibraryConfig, label: str, into: str) -> None:
     """Merge the class LABEL into the class INTO, or rename it."""
-    correct(config, Retire(label, into))
+    from onstream_core.actions import correcting
+
+    with open_writer(config) as (writer, waiter):
+        written = correcting.end_class(writer, label, into)
+        is_rename = written.decision and isinstance(written.decision.change, Rename)
+        verb = "renamed to" if is_rename else "merged into"
+        say_outcome(written, waiter, lambda into: f"{label!r} is {verb} {into!r}.")
 
 
 @click.command()
@@ -134,16 +138,12 @@ def merge(config: LibraryConfig, label: str, into: str) -> None:
 @with_library
 def unmerge(config: LibraryConfig, label: str) -> None:
     """Undo the merge of the class LABEL."""
-    with existing_bus(config) as bus:
-        waiter = Waiter(bus)
-        sent, samples = corrector(bus, config).undo_merge(label, waiter.receipt)
-        receipt = waiter.receipt(sent)
-    if not receipt:
-        say_queued(waiter)
-    elif receipt.outcome is Outcome.CORRECTED:
-        terminal.say(f"{label!r} is a class again, with {samples:,} samples.")
-    else:
-        raise SampleError(str(receipt.detail))
+    from onstream_core.actions.undoing import Undo
+
+    with open_writer(config) as (writer, waiter):
+        written = (undo := Undo(writer, waiter.receipt)).of_merge(label)
+        done = f"{label!r} is a class again, with {undo.restored:,} samples."
+        say_outcome(written, waiter, lambda _: done)
 
 
 @click.command()
@@ -151,7 +151,14 @@ def unmerge(config: LibraryConfig, label: str) -> None:
 @with_library
 def retire(config: LibraryConfig, label: str) -> None:
     """Stop predicting a class, and drop its samples."""
-    correct(config, Retire(label))
+    from onstream_core.actions import correcting
+
+    with open_writer(config) as (writer, waiter):
+        say_outcome(correcting.end_class(writer, label), waiter, lambda _: f"{label!r} is retired.")
+
+
+def _removed(sample_id: str, _: str | None) -> str:
+    return f"{sample_id!r} is removed."
 
 
 COMMANDS = (relabel, remove, merge, unmerge, retire)

@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 
 from onstream_core.config.limits import Limits
-from onstream_core.library.changes import AddSample, Place, Step
+from onstream_core.library.following import Follower
 from onstream_core.library.reading import open_library
 from onstream_core.library.settings import LibraryConfig
-from onstream_core.library.writing import LibraryWriter
-from onstream_core.wire.records import Record, Relabel, Remove, Retire, Split, Unmerge
+from onstream_core.wire.messages import Topic
+from onstream_core.wire.records import Record, Relabel, Remove, Retire, Sample, Split, Unmerge
 from support import png, record, records
 
 both_databases = pytest.mark.parametrize(
@@ -22,10 +22,15 @@ def library_at(values):
     return open_library(LibraryConfig.of(values))
 
 
-def open_writer(library, log="log"):
-    writer = LibraryWriter(library, log, Limits())
-    writer.open()
-    return writer
+def feed(library, bus, *items):
+    """Publish samples and corrections, and have the library follow the log to its end."""
+    if items:
+        bus.publish(Topic.SAMPLES, [item.record() for item in items])
+    library.database.create()
+    follower, at_end = Follower(bus), False
+    while not at_end:
+        with follower.turn(library, Limits()) as (transaction, at_end):
+            follower.store_waiting_images(transaction)
 
 
 def eventful_stream(count):
@@ -49,27 +54,22 @@ def eventful_stream(count):
     return stream
 
 
-def add(name, label, seed=0, split=Split.TRAIN, given=None):
-    return AddSample(name, png("red", seed), label, given or label, split)
-
-
-def steps(*changes, start=0):
-    """A step for each change, at consecutive offsets."""
-    return [Step(Place(0, n), (change,), float(n)) for n, change in enumerate(changes, start)]
+def add(name, label, seed=0, split=Split.TRAIN):
+    return Sample(name, png("red", seed), label, split)
 
 
 def contents(library):
-    """Everything that a library holds, apart from times."""
+    """Everything that a library holds of its samples, apart from times."""
     samples = [
         (
-            sample._replace(time=0, file=sample.file and library.image(sample)),
+            sample._replace(time=0, file=sample.file and library.image(sample), past_labels=()),
             thumbnail,
-            [past.label for past in library.past_labels(sample)],
+            [past.label for past in sample.past_labels],
         )
         for retired in (False, True)
         for sample, thumbnail in library.page(retired=retired, limit=10**6)
     ]
-    return samples, library.merges(), library.removed_keys(), library.totals()
+    return samples, library.names().aliases(), library.removed_keys(), library.totals()
 
 
 def labels(library):

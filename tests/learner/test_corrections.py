@@ -211,7 +211,7 @@ def test_the_service_reports_corrections_and_sets_bad_ones_aside(learn, bus):
     assert ([entry.name for entry in report.classes], report.corrections) == (["red", "blue"], 1)
     assert {place for span in report.trend for place in span.arrivals} == {0, 1}
     reasons = [r.headers["reason"].decode() for r in support.read_all(bus, Topic.REJECTS)]
-    expected = "did you mean 'red'", "no recent sample", "no class", "itself", "allowed labels"
+    expected = "did you mean 'red'", "no sample", "no class", "itself", "allowed labels"
     assert [part in reason for part, reason in zip(expected, reasons, strict=True)] == [True] * 5
 
 

@@ -13,7 +13,7 @@ import torch
 import keep_formats
 import onstream
 import support
-from libraries import labels, library_at, open_writer
+from libraries import labels, library_at
 from onstream.comparison.runs import Run
 from onstream.comparison.summary import NAMES
 from onstream_core import formats, images
@@ -23,7 +23,7 @@ from onstream_core.networks import classifier
 from onstream_core.snapshots import archive
 from onstream_core.snapshots.store import SnapshotStore
 from onstream_core.wire.messages import Announcement, Report, Topic
-from onstream_core.wire.records import Marker, Retire, id_key
+from onstream_core.wire.records import Marker, Retire, Split, id_key
 from onstream_learner import service
 from onstream_learner.config.service import LearnerConfig
 from onstream_learner.config.settings import LoopSettings
@@ -201,13 +201,13 @@ def test_a_state_without_a_library_gets_one_from_its_log(state, caplog):
     taught = {str(n): keep_formats.sample(n).label.replace("grey", "blue") for n in range(58)}
     del taught["56"]
     assert labels(library_at(place)) == taught | {"57": "red"}
-    assert library_at(place).counts()["red", "test"] == 2
+    assert len(library_at(place).page(label="red", split=Split.TEST, limit=9)) == 2
 
 
 @pytest.mark.parametrize("path", LIBRARY_ZIPS, ids=lambda path: path.stem)
 def test_a_library_opens_whole(path, tmp_path):
     shutil.unpack_archive(path, tmp_path)
-    open_writer(library := library_at({"state": str(tmp_path)}))
+    library = library_at({"state": str(tmp_path)})
     assert labels(library) == {
         "4": "red",
         "6": "blue",
@@ -217,9 +217,9 @@ def test_a_library_opens_whole(path, tmp_path):
         "11": "blue",
     }
     assert library.image(relabelled := library.get("9")) == keep_formats.sample(9).image
-    assert [past.label for past in library.past_labels(relabelled)] == ["green"]
+    assert [past.label for past in relabelled.past_labels] == ["green"]
     assert (library.get("5").retired, library.removed_keys()) == (True, [id_key("10")])
-    assert library.merges().aliases() == {"grey": "blue"}
+    assert library.names().aliases() == {"grey": "blue"}
 
 
 def test_compare_takes_the_result_as_finished(state):

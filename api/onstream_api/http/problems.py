@@ -1,11 +1,21 @@
 """Turns errors into one-line JSON replies, which never echo the request's body."""
 
+from urllib.parse import quote
+
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.requests import ClientDisconnect
 
-from onstream_core.errors import BusError, ChoiceError, SampleError, StateError, TooLargeError
+from onstream_core.errors import (
+    BusError,
+    ChoiceError,
+    ConflictError,
+    NotFoundError,
+    SampleError,
+    StateError,
+    TooLargeError,
+)
 
 RETRY_AFTER = {"Retry-After": "1"}
 
@@ -17,8 +27,16 @@ def add_error_handlers(app: FastAPI) -> None:
             {"detail": str(error)}, 413 if isinstance(error, TooLargeError) else 400
         )
 
+    @app.exception_handler(ConflictError)
+    async def conflict(_: Request, error: ConflictError) -> JSONResponse:
+        """`Location` is the sample that stands in the way."""
+        name = error.sample_id
+        headers = {"Location": f"samples/{quote(name, safe='')}"} if name else None
+        return JSONResponse({"detail": str(error)}, 409, headers)
+
     @app.exception_handler(ChoiceError)
-    async def not_found(_: Request, error: ChoiceError) -> JSONResponse:
+    @app.exception_handler(NotFoundError)
+    async def not_found(_: Request, error: ChoiceError | NotFoundError) -> JSONResponse:
         return JSONResponse({"detail": str(error)}, 404)
 
     @app.exception_handler(RequestValidationError)

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from onstream_api.monitoring.bus_health import BusHealth
@@ -17,6 +17,7 @@ from onstream_core.wire.receipts import Receipt
 from onstream_core.wire.tally import DEFAULT_WINDOW, TALLIES_AT_START, Audit, Counts, Tally
 
 SLOW_CHECK_SECONDS = 1  # between checks that cost the bus more than a poll
+LEARNER_START_SECONDS = 300  # which may include downloading a backbone
 
 
 class BusMonitor:
@@ -36,7 +37,7 @@ class BusMonitor:
         self._reports, self._claims = Tail(bus, Report), Tail(bus, Claim)
         self._models, self._pins = Tail(bus, Announcement), Tail(bus, Pin)
         self._tallies = Tail(bus, Tally, TALLIES_AT_START)
-        self._claim_time = 0.0
+        self._claim_time, self._created_at, self._has_met_learner = 0.0, time.monotonic(), False
         self._backlog, self._checked_at = Backlog(bus), -math.inf
         # The shares of the topic's retention that unread samples take: by size, and by size or age.
         self.retention_size_used = 0.0
@@ -47,6 +48,17 @@ class BusMonitor:
         """A busy learner sends reports. An idle one only renews its claim."""
         heartbeat = max(self.report.time, self._claim_time)
         return self.report.running and time.time() - heartbeat < self._timeout
+
+    @property
+    def learner_starting(self) -> bool:
+        """Whether this API is new, and has yet to hear from a learner."""
+        is_new = time.monotonic() - self._created_at < LEARNER_START_SECONDS
+        return is_new and not (self._has_met_learner or self.learner_alive)
+
+    def has_learned(self, log: str, offsets: Mapping[int, int]) -> bool:
+        """Whether the learner has read up to these offsets. Another log has been replaced."""
+        read = dict(enumerate(self.report.offsets))
+        return log != self._bus.identity or all(read.get(n, 0) >= at for n, at in offsets.items())
 
     @property
     def join_alive(self) -> bool:
@@ -91,6 +103,7 @@ class BusMonitor:
             self.audits = audits
         self._claim_time = claim.time if claim else 0.0
         self.has_read_bus = True
+        self._has_met_learner |= self.learner_alive
         if time.monotonic() - self._checked_at >= SLOW_CHECK_SECONDS:
             self._check_writable()
             self._measure_backlog()

@@ -5,7 +5,16 @@ in `schemas.py`. A new module goes in `ROUTERS`. A route that changes state or s
 depend on `context.access`.
 """
 
-from onstream_api.routes import answers, corrections, images, models, review, samples, status
+from onstream_api.routes import (
+    actions,
+    answers,
+    corrections,
+    images,
+    models,
+    review,
+    samples,
+    status,
+)
 
 ROUTERS = (
     images.create_router,
@@ -13,6 +22,7 @@ ROUTERS = (
     review.create_router,
     samples.create_router,
     corrections.create_router,
+    actions.create_router,
     models.create_router,
     status.create_router,
 )

@@ -16,7 +16,7 @@ from starlette.types import Receive, Scope, Send
 from onstream_api.context import Context
 from onstream_api.http.problems import RETRY_AFTER
 from onstream_api.monitoring.answer_feed import MAX_CAMERAS, AnswerFeed, Subscriber
-from onstream_api.monitoring.gallery import data_url
+from onstream_api.routes.schemas import data_url
 from onstream_core import images
 from onstream_core.errors import BusDownError, SampleError
 
@@ -75,7 +75,7 @@ def create_router(context: Context) -> APIRouter:
     def shown(image: bytes) -> str | None:
         if settings.shown_samples:
             with suppress(SampleError):
-                return data_url(images.shrink(image, PREVIEW_SIDE, context.limits), "image/jpeg")
+                return data_url(images.shrink(image, PREVIEW_SIDE, context.limits))
         return None
 
     @router.get("/predictions", response_class=AnswerStream, status_code=200)

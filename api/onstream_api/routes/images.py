@@ -3,12 +3,11 @@
 import asyncio
 import time
 import uuid
-from contextlib import suppress
+from functools import partial
 from typing import Annotated
-from urllib.parse import quote
 
 from anyio import to_thread
-from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
+from fastapi import APIRouter, Depends, Query, Request, Response
 
 from onstream_api.context import Context
 from onstream_api.http import bodies
@@ -22,13 +21,11 @@ from onstream_api.routes.schemas import (
     Written,
     write_route,
 )
-from onstream_api.waiting import Wait, refusing_as_the_learner
+from onstream_api.waiting import ActionId, Wait, refusing_as_the_learner
 from onstream_core import images
-from onstream_core.corrections import Sent
-from onstream_core.errors import LibraryError
+from onstream_core.actions.teaching import teach
 from onstream_core.wire import feedback as records
 from onstream_core.wire.messages import Topic
-from onstream_core.wire.receipts import Outcome, with_ticket
 from onstream_core.wire.records import (
     Record,
     Sample,
@@ -45,11 +42,6 @@ Id = Annotated[str | None, Query(alias="id", description="Your own name for this
 PREVIEW_SIDE = 1024
 
 
-def conflict(sample_id: str, detail: str) -> HTTPException:
-    """A 409, whose `Location` is the sample that stands in the way."""
-    return HTTPException(409, detail, {"Location": f"samples/{quote(sample_id, safe='')}"})
-
-
 def create_router(context: Context) -> APIRouter:
     router = APIRouter(tags=["images"])
     settings, limits, access = context.settings, context.limits, context.access
@@ -63,7 +55,7 @@ def create_router(context: Context) -> APIRouter:
         return label
 
     def publish(topic: Topic, record: Record) -> None:
-        with context.write_gate.open(samples=topic is Topic.SAMPLES) as bus:
+        with context.write_gate.open() as bus:
             bus.publish(topic, [record])
 
     async def read_sample(
@@ -78,20 +70,6 @@ def create_router(context: Context) -> APIRouter:
             return Sample(name, images.fit_record(data, limits), label, split)
 
         return await asyncio.wrap_future(decoders.submit(make_sample))
-
-    def refuse_other_label(sample: Sample) -> None:
-        """Raise a 409 if the library has this id or this image under another label."""
-        if not (library := context.library):
-            return
-        with suppress(LibraryError):
-            label = library.merges().resolve(sample.label)
-            for known in filter(None, [library.get(sample.id), *library.with_image(sample.image)]):
-                if known.label != label or known.retired:
-                    raise conflict(
-                        known.id,
-                        f"this was already taught as {known.label!r}, with the id {known.id!r}: "
-                        "relabel that sample instead",
-                    )
 
     @router.post("/predict", openapi_extra=bodies.IMAGE_SCHEMA)
     async def predict(
@@ -140,24 +118,14 @@ def create_router(context: Context) -> APIRouter:
         label: str,
         given_id: Id = None,
         split: SplitName = None,
+        action: ActionId = None,
         wait: Wait = False,
     ) -> Written:
-        """Teach an image. Replies once the sample is durable. A repeated id is ignored."""
+        """Teach an image. Replies once the sample is durable. A repeat is ignored."""
         with refusing_as_the_learner(wait):
             sample = await read_sample(request, label, given_id, split)
-        if not wait:
-            await to_thread.run_sync(publish, Topic.SAMPLES, sample.record())
-            return Written(id=sample.id)
-        await to_thread.run_sync(refuse_other_label, sample)
-        record, ticket = with_ticket(sample.record())
-        await to_thread.run_sync(publish, Topic.SAMPLES, record)
-        receipt = await context.waiter.receipt(Sent(ticket))
-        if receipt and receipt.outcome is Outcome.REPEATED:
-            # The first sample with this id may have been on its way at the check above.
-            await to_thread.run_sync(refuse_other_label, sample)
-            if receipt.detail:
-                raise conflict(sample.id, receipt.detail)
-        return Written(id=sample.id, **context.waiter.reply(receipt, response))
+            written = await context.write(action, partial(teach, sample=sample))
+        return Written(id=sample.id, **await context.waiter.reply(written, wait, response))
 
     @router.post(
         "/feedback",

@@ -8,10 +8,9 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Depends, Query, Response
 
 from onstream_api.context import Context
-from onstream_api.monitoring.gallery import data_url
 from onstream_api.review.pool import Photo
 from onstream_api.review.ranking import Item
-from onstream_api.routes.schemas import JPEG_ROUTE, Accepted, Guess, ReviewItem
+from onstream_api.routes.schemas import JPEG_ROUTE, Accepted, Guess, ReviewItem, data_url
 from onstream_core import images
 from onstream_core.doubt.report import ModelReport
 from onstream_core.errors import ChoiceError, SampleError
@@ -42,7 +41,7 @@ def create_router(context: Context) -> APIRouter:
             preview = preview_of(photo)
             yield ReviewItem(
                 id=photo.id,
-                image=data_url(preview, "image/jpeg") if preview else None,
+                image=data_url(preview) if preview else None,
                 top=[Guess(label=label, probability=chance) for label, chance in photo.top],
                 reason=reason,
                 similar=[copy.id for copy in similar],

@@ -1,17 +1,18 @@
 """Routes that show the samples that were taught."""
 
+from contextlib import suppress
 from itertools import islice
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, HTTPException, Query, Response
 
 from onstream_api.context import Context
-from onstream_api.monitoring.gallery import Thumbnail, data_url
 from onstream_api.review.suspects import open_suspects
-from onstream_api.routes.schemas import PastLabel, SampleDetails, SplitName
+from onstream_api.routes.schemas import PastLabel, SampleDetails, SplitName, Thumbnail, data_url
+from onstream_core.errors import LibraryError
 from onstream_core.images.formats import media_type_of
 from onstream_core.library.reading import StoredSample, require
-from onstream_core.wire.records import normal_form
+from onstream_core.wire.records import Split, normal_form
 
 PAGE_SIZE, LARGEST_PAGE = 50, 500
 # No browser may run an image as a page, and no cache may keep one that is later removed.
@@ -26,7 +27,7 @@ def create_router(context: Context) -> APIRouter:
         return require(context.library).find(normal_form(sample_id))
 
     def shown(sample: StoredSample, thumbnail: bytes | None, **more: str) -> Thumbnail:
-        image = data_url(thumbnail, "image/jpeg") if thumbnail and shows_images else None
+        image = data_url(thumbnail) if thumbnail and shows_images else None
         return Thumbnail(
             id=sample.id,
             label=sample.label,
@@ -35,6 +36,13 @@ def create_router(context: Context) -> APIRouter:
             time=sample.time,
             **more,
         )
+
+    def newest() -> list[Thumbnail]:
+        """Test images are not shown, because someone might teach one from the page."""
+        with suppress(LibraryError):
+            library, limit = require(context.library), context.settings.shown_samples
+            return [shown(*entry) for entry in library.page(split=Split.TRAIN, limit=limit)]
+        return []
 
     @router.get("/samples", response_model_exclude_unset=True)
     def samples(
@@ -45,12 +53,12 @@ def create_router(context: Context) -> APIRouter:
         limit: Annotated[int | None, Query(ge=1, description="50 by default, 500 at most.")] = None,
         after: Annotated[str | None, Query(description="The last id of the page before.")] = None,
     ) -> list[Thumbnail]:
-        """The stream's newest samples or, with any parameter, the library's.
+        """The library's samples: the newest first or, with `suspect`, the most suspect.
 
-        The newest come first or, with `suspect`, the most suspect.
+        With no parameter, it lists only the last few training samples.
         """
         if all(given is None for given in (label, split, retired, suspect, limit, after)):
-            return context.gallery.newest()
+            return newest()
         library, limit = require(context.library), min(limit or PAGE_SIZE, LARGEST_PAGE)
         label, after = (normal_form(text or "") or None for text in (label, after))
         if not suspect:
@@ -67,7 +75,6 @@ def create_router(context: Context) -> APIRouter:
     def sample(id: str) -> SampleDetails:
         """One sample of the library, with its past labels."""
         found = find(id)
-        past = require(context.library).past_labels(found)
         return SampleDetails(
             id=found.id,
             label=found.label,
@@ -75,7 +82,7 @@ def create_router(context: Context) -> APIRouter:
             time=found.time,
             retired=found.retired,
             confirmed=found.confirmed,
-            past_labels=[PastLabel(label=label, until=until) for label, until in past],
+            past_labels=[PastLabel(label=label, until=until) for label, until in found.past_labels],
         )
 
     @router.get(

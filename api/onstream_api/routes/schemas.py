@@ -1,6 +1,7 @@
 """The JSON bodies of requests and replies."""
 
-from typing import Annotated, Any
+import base64
+from typing import Annotated, Any, Literal
 
 from fastapi import Query, Response
 from msgspec import Struct
@@ -8,6 +9,7 @@ from pydantic import BaseModel, BeforeValidator, Field
 
 from onstream_core.doubt.accuracy import Accuracy
 from onstream_core.doubt.verdicts import Verdict
+from onstream_core.library.rows import Kind
 from onstream_core.wire.feedback import Reason
 from onstream_core.wire.records import Split
 
@@ -66,8 +68,9 @@ class Accepted(BaseModel):
 
 
 class WaitedFor(BaseModel):
-    """The fields that `?wait=true` adds to a write's reply."""
+    """The fields of a write's reply."""
 
+    action: str = Field(description="Its id, for /actions/{id}/undo.")
     outcome: str | None = Field(
         default=None,
         description="`learned`, `held_out`, `repeated`, `corrected` or, with 202, `queued`.",
@@ -88,8 +91,61 @@ class Done(WaitedFor):
     status: str = "ok"
 
 
+class Merged(Done):
+    kind: Kind | None = Field(description="`merge` or `rename`, if the library has acted.")
+
+
+class ChangedSince(BaseModel):
+    id: str | None = Field(description="Null for a class.")
+    label: str | None
+    detail: str
+
+
+class Undone(WaitedFor):
+    restored: int = Field(description="Photos that were put back.")
+    changed: list[ChangedSince] = Field(description="What was changed again, and is left as it is.")
+
+
+class Refused(BaseModel):
+    id: str | None
+    detail: str
+
+
+class ActionInfo(BaseModel):
+    id: str
+    kind: Kind
+    time: float
+    state: Literal["queued", "done", "refused"] = Field(description="As the learner has it.")
+    photos: int
+    label: str | None = Field(description="The one given to every photo, or the class acted on.")
+    into: str | None
+    undoes: str | None
+    undone_by: str | None
+    undoable: bool
+    refused: list[Refused]
+
+
+class ActionSample(BaseModel):
+    id: str
+    label: str
+    split: Split
+
+
+class ActionDetails(ActionInfo):
+    samples: list[ActionSample]
+
+
 class Unmerged(Done):
     samples: int = Field(description="Samples that go back to the class.")
+
+
+class Thumbnail(BaseModel):
+    id: str
+    label: str
+    image: str | None = Field(description="A data URL, or null if the image cannot be shown.")
+    split: Split
+    time: float = Field(description="When it was taught, in Unix seconds.")
+    suggested: str | None = Field(default=None, description="Only in a list of suspects.")
 
 
 class PastLabel(BaseModel):
@@ -109,8 +165,11 @@ class SampleDetails(BaseModel):
 
 class Status(BaseModel):
     samples_seen: int
+    samples: int | None = Field(description="Those that the library has now, if it can be read.")
+    library_version: int | None = Field(description="It rises with every change to the library.")
     classes: list[str]
     model_version: int | None
+    pinned: int | None
     accuracy: float | None = Field(description="On held-out samples of the classes seen so far.")
     held_out: Accuracy | None = Field(description="The same, with its count and interval.")
     estimate: Accuracy | None = Field(description="The served model's accuracy, as in /report.")
@@ -120,6 +179,7 @@ class Status(BaseModel):
         description="Records yet to be learned; null if the bus cannot be read."
     )
     learner_alive: bool
+    learner_starting: bool = Field(description="Whether this API still expects its first report.")
     bus_alive: bool = Field(description="Whether the bus can be read and written.")
 
 
@@ -180,6 +240,10 @@ class Probe(BaseModel):
 
 class Problem(BaseModel):
     detail: str = Field(description="One line that names the cause and the fix.")
+
+
+def data_url(jpeg: bytes) -> str:
+    return f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}"
 
 
 def write_route(reply: type[WaitedFor], body: dict[str, Any] | None = None) -> dict[str, Any]:

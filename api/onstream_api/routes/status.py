@@ -1,5 +1,7 @@
 """Routes that report the system's state: status, history, metrics and health probes."""
 
+from contextlib import suppress
+
 from fastapi import APIRouter
 from fastapi.responses import PlainTextResponse
 from msgspec.structs import asdict
@@ -18,6 +20,8 @@ from onstream_api.routes.schemas import ClassInfo, MergedLabel, Probe, Served, S
 from onstream_core.doubt.accuracy import held_out_accuracy
 from onstream_core.doubt.report import served_accuracy
 from onstream_core.doubt.spelling import names_like
+from onstream_core.errors import LibraryError
+from onstream_core.library.reading import require
 from onstream_core.wire.messages import Span
 from onstream_core.wire.records import clean_name
 
@@ -35,11 +39,18 @@ def create_router(context: Context) -> APIRouter:
     )
 
     @router.get("/status")
-    async def status() -> Status:
+    def status() -> Status:
         """The learner's progress, and whether the learner and the bus are alive."""
         lag, report, snapshot = monitor.lag, monitor.report, context.models.snapshot
+        pinned, version, samples = monitor.catalogue.pinned, None, None
+        with suppress(LibraryError):
+            library = require(context.library)
+            version, samples = library.version(), sum(library.counts().values())
         return Status(
             samples_seen=report.samples_seen,
+            samples=samples,
+            library_version=version,
+            pinned=pinned.version if pinned else None,
             classes=[c.name for c in report.classes],
             model_version=snapshot.version if snapshot else None,
             accuracy=report.accuracy,
@@ -49,6 +60,7 @@ def create_router(context: Context) -> APIRouter:
             review_waiting=len(context.review),
             lag=lag,
             learner_alive=monitor.learner_alive,
+            learner_starting=monitor.learner_starting,
             bus_alive=monitor.health.alive,
         )
 
@@ -58,9 +70,12 @@ def create_router(context: Context) -> APIRouter:
         return [ClassInfo.model_validate(c, from_attributes=True) for c in monitor.report.classes]
 
     @router.get("/classes/merged")
-    async def merged() -> list[MergedLabel]:
+    def merged() -> list[MergedLabel]:
         """The labels that have been renamed, or merged into another class."""
-        return [MergedLabel(label=old, into=new) for old, new in monitor.report.aliases.items()]
+        aliases = monitor.report.aliases
+        with suppress(LibraryError):  # The library is ahead of the learner.
+            aliases = require(context.library).names().aliases()
+        return [MergedLabel(label=old, into=new) for old, new in aliases.items()]
 
     @router.get("/classes/similar")
     def similar(label: str) -> list[str]:

@@ -1,5 +1,5 @@
-"""The library: every sample that was taught, with its image, its label and its past labels.
+"""The library: all that people made or wait for. Models are computed from it.
 
-The learner writes it with `writing.LibraryWriter`. Everyone else reads it with `reading.Library`.
-Rows are in SQLite or PostgreSQL, and images are files in any fsspec store.
+It follows the topic `samples` (`following.py`), and any process may bring it up to date. Rows are
+in SQLite or PostgreSQL, and images are files in any fsspec store.
 """

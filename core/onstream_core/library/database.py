@@ -1,12 +1,13 @@
 """Transactions on the library's database. All that differs between the two kinds is here."""
 
 import sqlite3
+import threading
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 from sqlalchemy.schema import CreateSchema
@@ -19,20 +20,23 @@ from onstream_core.library import schema
 from onstream_core.library.settings import DATABASE_FILE, LibrarySettings
 
 TIMEOUT = 3  # seconds to wait for a connection, or for a lock
+LONGEST_TURN = 15  # seconds that a writer waits for the other threads of its process
 LONGEST_SCHEMA_NAME = 63
 
+MAX_PARAMETERS = 1000  # of one query
+FORMAT = sa.select(schema.info.c.format)
+
+T = TypeVar("T")
 Info = sa.Row[Any]  # the row of the table `info`
 
 
 class Database:
-    """Each transaction has its own connection.
-
-    So no connection outlives a restart of the server, or a library that `--fresh` has set aside.
-    """
+    """No connection outlives a restart of the server, or a library that was set aside."""
 
     def __init__(self, settings: LibrarySettings, storage: Storage) -> None:
         self.sqlite_file = settings.folder(storage.state_folder).absolute() / DATABASE_FILE
         self._schema = storage.topic_prefix if settings.url else None
+        self._turn = threading.Lock()  # SQLite's own lock is not fair.
         self.name = hide_secrets(settings.url or str(self.sqlite_file.parent))
         if settings.url:
             self._reader = self._writer = _postgresql(settings.url, storage.topic_prefix)
@@ -49,21 +53,27 @@ class Database:
             with self._writer.begin() as connection:
                 if not self._has_tables(connection):
                     self._create_tables(connection)
-                version = connection.execute(sa.select(schema.info.c.format)).scalar_one()
-                formats.migrate(schema.FORMAT, version, connection, f"the library at {self.name}")
-                current = formats.current_version(schema.FORMAT)
-                connection.execute(schema.info.update().values(format=current))
+                version = connection.execute(FORMAT.with_for_update()).scalar_one()
+                if version != (current := formats.current_version(schema.FORMAT)):
+                    name = f"the library at {self.name}"
+                    formats.migrate(schema.FORMAT, version, connection, name)
+                    connection.execute(schema.info.update().values(format=current))
 
     @contextmanager
     def reading(self) -> Iterator[tuple[sa.Connection, Info]]:
-        with self._explained(), self._reader.begin() as connection:
-            yield connection, self._info(connection, schema.info.select())
+        with self._transaction(self._reader, schema.info.select()) as opened:
+            yield opened
 
     @contextmanager
     def writing(self) -> Iterator[tuple[sa.Connection, Info]]:
         """Writers take turns, and the transaction is durable when the block ends."""
-        with self._explained(), self._writer.begin() as connection:
-            yield connection, self._info(connection, schema.info.select().with_for_update())
+        if not self._turn.acquire(timeout=LONGEST_TURN):
+            raise LibraryError(f"the library at {self.name} is busy: try again")
+        try:
+            with self._transaction(self._writer, schema.info.select().with_for_update()) as opened:
+                yield opened
+        finally:
+            self._turn.release()
 
     def rename_schema(self) -> str | None:
         """Set a PostgreSQL library aside. Returns its new schema, or None if there is none."""
@@ -90,16 +100,18 @@ class Database:
         version = formats.current_version(schema.FORMAT)
         connection.execute(schema.info.insert().values(format=version, identity=uuid.uuid4().hex))
 
-    def _info(self, connection: sa.Connection, query: sa.Select[Any]) -> Info:
-        if not self._has_tables(connection):
-            raise self._missing()
-        info = connection.execute(query).one()
-        if info.format != (current := formats.current_version(schema.FORMAT)):
-            fix = "upgrade onstream" if info.format > current else "start the learner to update it"
-            raise LibraryError(
-                f"the library at {self.name} has format {info.format}, not {current}: {fix}"
-            )
-        return info
+    @contextmanager
+    def _transaction(
+        self, engine: sa.Engine, info: sa.Select[Any]
+    ) -> Iterator[tuple[sa.Connection, Info]]:
+        while True:
+            with self._explained(), engine.begin() as connection:
+                if not self._has_tables(connection):
+                    raise self._missing()
+                if connection.scalar(FORMAT) == formats.current_version(schema.FORMAT):
+                    yield connection, connection.execute(info).one()
+                    return
+            self.create()
 
     def _missing(self) -> NoLibraryError:
         return NoLibraryError(
@@ -120,18 +132,32 @@ class Database:
             raise LibraryError(f"cannot use the library at {self.name}: {error.strerror}") from None
 
 
+def chunks(items: Sequence[T]) -> Iterator[Sequence[T]]:
+    return (items[n : n + MAX_PARAMETERS] for n in range(0, len(items), MAX_PARAMETERS))
+
+
 def _sqlite(file: Path, mode: str) -> sa.Engine:
+    """Connections are kept, since opening and closing one writes to the disk."""
+
     def connect() -> sqlite3.Connection:
         uri = f"{file.as_uri()}?mode={mode}"
-        connection = sqlite3.connect(uri, uri=True, timeout=TIMEOUT, isolation_level=None)
+        connection = sqlite3.connect(
+            uri, uri=True, timeout=TIMEOUT, isolation_level=None, check_same_thread=False
+        )
         if mode == "rw":
             connection.execute("PRAGMA journal_mode = WAL")
             connection.execute("PRAGMA synchronous = FULL")
             connection.execute("PRAGMA secure_delete = ON")  # for a removed sample's thumbnail
         return connection
 
-    engine = sa.create_engine("sqlite://", creator=connect, poolclass=sa.NullPool)
+    def drop_if_moved(_: object, entry: sa.pool.ConnectionPoolEntry, __: object) -> None:
+        inode = file.stat().st_ino if file.exists() else None
+        if entry.info.setdefault("inode", inode) != inode:
+            raise sa.exc.DisconnectionError
+
+    engine = sa.create_engine("sqlite://", creator=connect, poolclass=sa.QueuePool, max_overflow=-1)
     begin = "BEGIN IMMEDIATE" if mode == "rw" else "BEGIN"
+    sa.event.listen(engine, "checkout", drop_if_moved)
     sa.event.listen(engine, "begin", lambda connection: connection.exec_driver_sql(begin))
     return engine
 

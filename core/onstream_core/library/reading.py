@@ -1,17 +1,18 @@
-"""Reads the library. Any number of threads and processes may do so while the learner writes."""
+"""Reads the library. Any number of threads and processes may do so while another writes."""
 
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple, Self
 
+import msgspec
 import sqlalchemy as sa
 
 from onstream_core.config.storage import Storage
+from onstream_core.corrections.names import ClassNames
 from onstream_core.errors import ChoiceError, DamagedImageError, NoLibraryError
 from onstream_core.library import schema
-from onstream_core.library.changes import Cursor
 from onstream_core.library.database import Database, Info
-from onstream_core.library.files import ImageFiles, file_name, sha256_of
-from onstream_core.library.merges import Merges
+from onstream_core.library.files import ImageFiles, file_name
+from onstream_core.library.rows import Cursor
 from onstream_core.library.schema import samples
 from onstream_core.library.settings import LibraryConfig, LibrarySettings
 from onstream_core.wire.records import Split, id_key
@@ -21,21 +22,21 @@ SCAN_BATCH = 2000  # rows
 Condition = sa.ColumnElement[bool]
 
 
+class PastLabel(NamedTuple):
+    label: str
+    until: float
+
+
 class StoredSample(NamedTuple):
     number: int  # in order of arrival
     id: str
     label: str
-    given_label: str  # differs from `label` if that class has been merged into another
     split: Split
     retired: bool
     time: float
     file: str | None  # None while the library has no room for the image
     confirmed: bool
-
-
-class PastLabel(NamedTuple):
-    label: str
-    until: float
+    past_labels: tuple[PastLabel, ...]  # oldest first
 
 
 class Totals(NamedTuple):
@@ -69,11 +70,6 @@ class Library:
         found = self._select(samples.c.key.in_([*map(id_key, ids)]))
         return {sample.id: sample for sample in found}
 
-    def with_image(self, image: bytes, limit: int = 100) -> list[StoredSample]:
-        """The samples that have exactly this file, under any id."""
-        found = self._select(samples.c.image == sha256_of(image), limit=limit)
-        return sorted(sample for sample in found if not sample.retired)
-
     def page(
         self,
         *,
@@ -84,8 +80,8 @@ class Library:
         limit: int,
     ) -> list[tuple[StoredSample, bytes | None]]:
         """Samples with their JPEG thumbnails, newest first. `after` is the last id already seen."""
-        query = _with_thumbnails(samples.c.retired == retired, *_matching(label, split))
         with self.database.reading() as (connection, info):
+            query = _with_thumbnails(samples.c.retired == retired, *_matching(label, split, info))
             if after is not None:
                 query = query.where(samples.c.number < _number_of(connection, after))
             rows = connection.execute(query.order_by(samples.c.number.desc()).limit(limit))
@@ -97,17 +93,16 @@ class Library:
         """Of these samples, those whose labels nobody has confirmed, with their thumbnails."""
         # Written as `IS NOT`, these conditions leave the query planner only the keys' index.
         is_open = samples.c.retired.is_not(True), samples.c.confirmed.is_not(True)
-        query = _with_thumbnails(samples.c.key.in_(keys), *is_open, *_matching(label, split))
         with self.database.reading() as (connection, info):
-            rows = connection.execute(query)
+            wanted = samples.c.key.in_(keys), *is_open, *_matching(label, split, info)
+            rows = connection.execute(_with_thumbnails(*wanted))
             return {row.key: (_stored(row, info), row.thumbnail or None) for row in rows}
 
-    def scan(self, given_labels: Collection[str] | None = None) -> Iterator[StoredSample]:
+    def scan(self) -> Iterator[StoredSample]:
         """Every sample that is not retired, oldest first. No transaction stays open meanwhile."""
-        wanted = [] if given_labels is None else [samples.c.given_label.in_(given_labels)]
         number, last = samples.c.number, 0
         while batch := self._select(
-            ~samples.c.retired, number > last, *wanted, order=number, limit=SCAN_BATCH
+            ~samples.c.retired, number > last, order=number, limit=SCAN_BATCH
         ):
             yield from batch
             last = batch[-1].number
@@ -127,17 +122,10 @@ class Library:
             )
         return self.files.read(sample.file)
 
-    def past_labels(self, sample: StoredSample) -> list[PastLabel]:
-        """Oldest first."""
-        past = schema.past_labels.c
-        query = sa.select(past.label, past.until).where(past.sample == sample.number)
-        return [PastLabel(*row) for row in self._rows(query.order_by(past.number))]
-
-    def counts(self) -> dict[tuple[str, Split], int]:
-        """The number of samples that are not retired, by label and split."""
-        group = samples.c.label, samples.c.split
-        query = sa.select(*group, sa.func.count()).where(~samples.c.retired).group_by(*group)
-        return {(label, Split(split)): count for label, split, count in self._rows(query)}
+    def counts(self) -> dict[str, int]:
+        """By label, the number of samples that are not retired."""
+        with self.database.reading() as (_, info):
+            return {info.classes["names"][n]: size for n, size in class_sizes(info).items()}
 
     def removed_keys(self) -> list[int]:
         """The keys of the ids that have been removed, oldest first."""
@@ -149,13 +137,27 @@ class Library:
         query = sa.select(samples.c.key).where(samples.c.retired).order_by(samples.c.number)
         return [key for (key,) in self._rows(query)]
 
-    def merges(self) -> Merges:
+    def names(self) -> ClassNames:
         with self.database.reading() as (_, info):
-            return Merges(info.merges)
+            return class_names(info)
+
+    def version(self) -> int:
+        """It rises with every change."""
+        with self.database.reading() as (_, info):
+            return int(info.version)
+
+    def fact(self, name: str) -> Any:
+        with self.database.reading() as (connection, _):
+            return read_fact(connection, name)
 
     def totals(self) -> Totals:
         with self.database.reading() as (_, info):
             return Totals.of(info)
+
+    def first_waiting(self) -> dict[int, int]:
+        """By partition, the oldest record whose image waits for room."""
+        query = sa.select(samples.c.partition, sa.func.min(samples.c.offset))
+        return dict(self._rows(query.where(schema.is_waiting).group_by(samples.c.partition)))
 
     def cursors(self, log: str) -> dict[int, Cursor]:
         """By partition, how far the library has followed the log of this identity."""
@@ -191,15 +193,28 @@ def read_cursors(connection: sa.Connection, log: str) -> dict[int, Cursor]:
     return {row.partition: Cursor(row.offset, row.newest_stamp, row.at_end) for row in rows}
 
 
+def read_fact(connection: sa.Connection, name: str) -> Any:
+    return connection.scalar(sa.select(schema.facts.c.value).where(schema.facts.c.name == name))
+
+
+def class_names(info: Info) -> ClassNames:
+    return msgspec.convert(info.classes, ClassNames, str_keys=True)
+
+
+def class_sizes(info: Info) -> dict[int, int]:
+    return {int(number): size for number, size in info.class_sizes.items()}
+
+
 def _with_thumbnails(*conditions: Condition) -> sa.Select[Any]:
     images = schema.images
     query = sa.select(samples, images.c.thumbnail).where(*conditions)
     return query.outerjoin(images, images.c.sha256 == samples.c.image)
 
 
-def _matching(label: str | None, split: Split | None) -> Iterator[Condition]:
-    if label is not None:
-        yield samples.c.label_key == id_key(label)
+def _matching(label: str | None, split: Split | None, info: Info) -> Iterator[Condition]:
+    if label is not None:  # A retired class may share its name with another.
+        names = enumerate(class_names(info).names)
+        yield samples.c.label.in_([number for number, name in names if name == label])
     if split is not None:
         yield samples.c.split == split.value
 
@@ -219,11 +234,11 @@ def _stored(row: sa.Row[Any], info: Info) -> StoredSample:
     return StoredSample(
         row.number,
         row.id.decode(),
-        row.label,
-        row.given_label,
+        info.classes["names"][row.label],
         Split(row.split),
         row.retired,
         row.time,
         file,
         row.confirmed,
+        tuple(PastLabel(*entry) for entry in row.past),
     )

@@ -1,7 +1,7 @@
 """The library's tables.
 
-Ids and labels are indexed by their hashes, because PostgreSQL cannot index long text. Ids are
-stored as bytes, because its text cannot hold every character.
+Ids are indexed by their hashes, because PostgreSQL cannot index long text. They are stored as
+bytes, because its text cannot hold every character. Classes are numbers, which `info` names.
 """
 
 from sqlalchemy import (
@@ -34,7 +34,18 @@ info = Table(  # It has one row.
     Column("size", BigInteger, nullable=False, default=0),  # bytes
     Column("waiting", BigInteger, nullable=False, default=0),  # samples that there is no room for
     Column("lost", BigInteger, nullable=False, default=0),  # records that left the log too soon
-    Column("merges", JSON, nullable=False, default={}),
+    Column("version", BigInteger, nullable=False, default=0),  # Each change raises it.
+    Column("classes", JSON, nullable=False, default={}),  # `ClassNames`
+    Column("class_sizes", JSON, nullable=False, default={}),  # samples that are not retired
+    # Whether a learner may have samples that the library lacks, since it began late or had a gap:
+    Column("partial", Boolean, nullable=False, default=False),
+)
+
+facts = Table(  # Small values that are seldom read, such as the learner's settings.
+    "facts",
+    tables,
+    Column("name", Text, primary_key=True),
+    Column("value", JSON, nullable=False),
 )
 
 cursors = Table(
@@ -53,21 +64,22 @@ samples = Table(
     Column("number", RowNumber, primary_key=True, autoincrement=False),  # in order of arrival
     Column("key", BigInteger, nullable=False, unique=True),
     Column("id", LargeBinary, nullable=False),
-    Column("label", Text, nullable=False),
-    Column("label_key", BigInteger, nullable=False),
-    Column("given_label", Text, nullable=False),  # a merge leaves it alone, and so can be undone
+    Column("label", Integer, nullable=False),
+    Column("given", Integer, nullable=False),  # A merge leaves it alone, and so can be undone.
     Column("split", Text, nullable=False),
     Column("retired", Boolean, nullable=False),
     Column("confirmed", Boolean, nullable=False, default=False),  # A person has checked its label.
     Column("time", Double, nullable=False),
     Column("image", Text, nullable=False, index=True),  # its SHA-256
+    Column("past", JSON, nullable=False),  # each earlier label, and until when it held
+    Column("revision", BigInteger, nullable=False),  # Only an undo brings an old one back.
     # The record that holds the image, for as long as the library has no room for it:
     Column("partition", Integer),
     Column("offset", BigInteger),
     Index("samples_in_order", "retired", "number"),
-    Index("samples_by_label", "retired", "label_key", "number"),
+    Index("samples_by_label", "retired", "label", "number"),
     Index("samples_by_split", "retired", "split", "number"),
-    Index("samples_by_label_and_split", "retired", "label_key", "split", "number"),
+    Index("samples_by_label_and_split", "retired", "label", "split", "number"),
 )
 is_waiting = samples.c.offset.is_not(None)
 Index(
@@ -78,13 +90,30 @@ Index(
     postgresql_where=is_waiting,
 )
 
-past_labels = Table(
-    "past_labels",
+queue = Table(  # The photos that wait for a label, and the last ones that left, for an undo.
+    "queue",
     tables,
-    Column("number", RowNumber, primary_key=True),
-    Column("sample", BigInteger, nullable=False, index=True),
-    Column("label", Text, nullable=False),
-    Column("until", Double, nullable=False),
+    Column("key", BigInteger, primary_key=True, autoincrement=False),
+    Column("id", LargeBinary, nullable=False),
+    Column("image", Text, nullable=False, index=True),
+    Column("closed", BigInteger, index=True),  # the library's version at its label or its skip
+)
+
+actions = Table(
+    "actions",
+    tables,
+    Column("number", RowNumber, primary_key=True, autoincrement=False),
+    Column("id", Text, nullable=False, unique=True),
+    Column("details", JSON, nullable=False),  # `Action`
+)
+
+changes = Table(  # What each action did to each photo.
+    "changes",
+    tables,
+    Column("action", BigInteger, primary_key=True),
+    Column("key", BigInteger, primary_key=True, index=True),
+    Column("image", Text, index=True),  # It is kept for an undo. Null once it has been erased.
+    Column("details", JSON, nullable=False),  # `Change`
 )
 
 images = Table(  # Each row has a whole file.
@@ -99,6 +128,14 @@ unused_files = Table(  # They are deleted after the commit, or after a restart.
     "unused_files",
     tables,
     Column("sha256", Text, primary_key=True),
+)
+
+erased = Table(  # Images that have left the library, and are yet to be erased everywhere else.
+    "erased",
+    tables,
+    Column("number", RowNumber, primary_key=True),
+    Column("sha256", Text, nullable=False),
+    Column("offsets", JSON, nullable=False),  # of `samples`, just after the removal
 )
 
 removed = Table(

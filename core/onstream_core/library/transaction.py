@@ -1,247 +1,245 @@
-"""Applies changes to the library's rows inside one transaction, and keeps count of its size."""
+"""One transaction on the library. It keeps the counts, the history and the images in step."""
 
-import math
-from contextlib import suppress
+from collections import Counter
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from typing import Any
 
+import msgspec
 import sqlalchemy as sa
 
-from onstream_core import images
 from onstream_core.config.limits import Limits
-from onstream_core.errors import SampleError
+from onstream_core.corrections.rules import Decision
 from onstream_core.library import schema
-from onstream_core.library.changes import (
-    AddSample,
-    Change,
-    ConfirmLabel,
-    EndClass,
-    Place,
-    RemoveSample,
-    SetAliases,
-    SetLabel,
-)
-from onstream_core.library.database import Info
-from onstream_core.library.files import ImageFiles, file_name, sha256_of
-from onstream_core.library.merges import Merges
-from onstream_core.library.reading import Totals
-from onstream_core.library.schema import samples
-from onstream_core.wire.records import id_key
+from onstream_core.library.database import Info, chunks
+from onstream_core.library.files import file_name, sha256_of
+from onstream_core.library.history import History
+from onstream_core.library.reading import Library, Totals, class_names, class_sizes, read_fact
+from onstream_core.library.rows import Action, Change, Cursor, SampleRow
+from onstream_core.library.schema import queue, removed, samples
+from onstream_core.library.stored_images import StoredImages
+from onstream_core.wire.records import Sample, id_key
 
-THUMBNAIL_SIDE = 128
 ROW_BYTES = 600  # a sample's row and its index entries, apart from its id
-BLOCK_BYTES = 4096  # A file takes whole blocks of the disk.
-
-Row = sa.Row[Any]
+LARGEST_THUMBNAIL = 30_000  # bytes
 
 
 class Transaction:
-    """New samples are by far the commonest change, so consecutive ones are inserted together."""
+    """Samples are read and written in batches. It is what the rules call `Taught`."""
 
     def __init__(
-        self, connection: sa.Connection, info: Info, max_bytes: float, limits: Limits
+        self, library: Library, connection: sa.Connection, info: Info, limits: Limits
     ) -> None:
-        self.connection, self._identity = connection, info.identity
-        self._max_bytes, self._limits = max_bytes, limits
-        self._last_number, self._merges = info.last_number, Merges(info.merges)
-        self._samples, self._size, self._waiting, self.lost = Totals.of(info)
-        self._additions: dict[int, tuple[AddSample, Place | None, float]] = {}  # by key
-        self._inserts: dict[sa.Table, list[dict[str, Any]]] = {}
-        self._files: dict[str, bytes] = {}  # by name
-        self.released_images = False
+        self.library, self.connection, self._info = library, connection, info
+        # The library must accept what the learner does, whichever process writes it.
+        self.limits = Limits.pick(saved) if (saved := self.fact("limits")) else limits
+        self.names, self.sizes = class_names(info), Counter(class_sizes(info))
+        self.images = StoredImages(connection, info.identity, info.size, library.settings.max_bytes)
+        self.history = History(connection, self.images)
+        self.action: Action | None = None  # Changes to samples go into its history.
+        self.cursors: dict[int, Cursor] = {}  # by partition, once it has followed the log
+        self.decisions: dict[str, Decision] = {}  # on the records that it has applied, by ticket
+        self.version, self.partial = info.version + 1, info.partial
+        self.samples, _, self.waiting, self.lost = Totals.of(info)
+        self.has_changed = self.has_unused_files = False
+        self._last_number: int = info.last_number
+        self._rows: dict[int, SampleRow | None] = {}  # by key
+        self._unwritten: dict[int, SampleRow | None] = {}  # as they are in the table
+        self._removed: dict[int, bool] = {}
+        self._erasing: dict[str, list[int]] = {}
 
-    def apply(self, change: Change, place: Place | None, time: float) -> None:
-        if not isinstance(change, AddSample) or id_key(change.id) in self._additions:
-            self._add_samples()
-        match change:
-            case AddSample():
-                self._additions[id_key(change.id)] = change, place, time
-            case SetLabel(sample_id, label, given_label):
-                if row := self._row(id_key(sample_id)):
-                    self._set_label(row, label, given_label, time)
-            case ConfirmLabel(sample_id):
-                if row := self._row(id_key(sample_id)):
-                    self._update(row, confirmed=True)
-            case RemoveSample(key, undo):
-                self._remove(key, undo=undo)
-            case EndClass(label, into):
-                self._end_class(label, into, time)
-            case SetAliases(aliases):
-                self._merges = self._merges.matching(aliases)
+    # What the rules ask.
 
-    def settle_waiting(self, row: Row, image: bytes | None) -> bool:
-        """Store a waiting sample's image, or drop the sample if its image is gone.
+    def class_count(self) -> int:
+        return len(self.sizes)
 
-        Returns False if there is still no room for it.
-        """
-        if image is None or sha256_of(image) != row.image:
-            self._delete(row)
-            self.lost += 1
-            return True
-        if not self._store(row.id, row.image, image, self._stored_images([row.image])):
-            return False
-        self._waiting -= 1
-        self._update(row, partition=None, offset=None)
-        self._insert()
-        return True
+    def has_class(self, label: str) -> bool:
+        return self.names.numbers.get(label) in self.sizes
 
-    def finish(self, files: ImageFiles) -> Totals:
-        """Write the files before the rows that name them are committed."""
-        self._add_samples()
-        files.write(self._files)
-        totals = Totals(self._samples, self._size, self._waiting, self.lost)
-        self.connection.execute(
-            schema.info.update().values(
-                last_number=self._last_number, merges=self._merges.into, **totals._asdict()
-            )
-        )
-        return totals
+    def has_sample(self, key: int) -> bool:
+        return self.get(key) is not None
 
-    def _add_samples(self) -> None:
-        additions, self._additions = self._additions, {}
-        if not additions:
+    def is_removed(self, key: int) -> bool:
+        self.look_up([key])
+        return self._removed[key]
+
+    def contradicts(self, sample: Sample) -> str | None:
+        """A sample that is sent again after it was relabelled contradicts nothing."""
+        if not (row := self.get(id_key(sample.id))):
+            return None
+        label = self.name_of(row)
+        labels = label, *(self.names.canonical(past) for past, _ in row.past)
+        agrees = self.names.canonical(sample.label) in labels
+        return None if agrees and row.image == sha256_of(sample.image) else label
+
+    # Samples.
+
+    def look_up(self, keys: Collection[int]) -> None:
+        """Read many samples in one query."""
+        for batch in chunks([*{*keys} - self._removed.keys()]):
+            self._read(samples.select().where(samples.c.key.in_(batch)))
+            query = sa.select(removed.c.key).where(removed.c.key.in_(batch))
+            gone = {*self.connection.scalars(query)}
+            for key in batch:
+                self._rows.setdefault(key, None)
+                self._removed[key] = key in gone
+
+    def get(self, key: int) -> SampleRow | None:
+        if key not in self._rows:
+            self.look_up([key])
+        return self._rows[key]
+
+    def select(self, *where: sa.ColumnElement[bool], limit: int | None = None) -> list[SampleRow]:
+        """Oldest first."""
+        self._flush()
+        return self._read(samples.select().where(*where).order_by(samples.c.number).limit(limit))
+
+    def of_class(self, number: int) -> list[SampleRow]:
+        return self.select(~samples.c.retired, samples.c.label == number)
+
+    def name_of(self, row: SampleRow) -> str:
+        return self.names.names[row.label]
+
+    def image(self, row: SampleRow) -> bytes:
+        """Raises `DamagedImageError` if the library cannot give it."""
+        return self.images.read(row.image, self.library.files)
+
+    def has_room_for(self, sample: Sample) -> bool:
+        spare = _row_size(sample.id) + LARGEST_THUMBNAIL
+        return self.images.has_room(sha256_of(sample.image), sample.image, spare)
+
+    def store_image(self, sample_id: str, image: bytes, thumbnail: bytes) -> bool:
+        """Returns False if there is no room for the image and its sample."""
+        return self.images.store(sha256_of(image), image, thumbnail, _row_size(sample_id))
+
+    def next_number(self) -> int:
+        """For a sample or a revision."""
+        self._last_number += 1
+        return self._last_number
+
+    def put(self, key: int, row: SampleRow | None) -> None:
+        """Add or replace a sample or, with None, delete it."""
+        if (old := self.get(key)) == row or not (either := old or row):
             return
-        execute, keys = self.connection.execute, [*additions]
-        execute(schema.removed.delete().where(schema.removed.c.key.in_(keys)))
-        hashes = {key: sha256_of(sample.image) for key, (sample, _, _) in additions.items()}
-        replaced = {}
-        for row in execute(samples.select().where(samples.c.key.in_(keys))).all():
-            sample, _, time = additions[row.key]
-            self._set_label(row, sample.label, sample.given_label, time)
-            if row.image == hashes[row.key] and row.offset is None:
-                self._update(row, split=sample.split.value)
-                del additions[row.key]
-            else:
-                self._delete(row, keep_past_labels=True)
-                replaced[row.key] = row
-        stored = self._stored_images([*hashes.values()])
-        for key, (sample, place, time) in additions.items():
-            if old := replaced.get(key):
-                number, time = old.number, old.time
-            else:
-                number = self._last_number = self._last_number + 1
-                if sample.given_label != sample.label:
-                    self._queue(
-                        schema.past_labels, sample=number, label=sample.given_label, until=time
-                    )
-            fits = self._store(sample.id.encode(), hashes[key], sample.image, stored)
-            waits_at = None if fits else place or Place(0, -1)
-            self._queue(
-                samples,
-                number=number,
-                key=key,
-                id=sample.id.encode(),
-                **_labels(sample.label, sample.given_label),
-                split=sample.split.value,
-                time=time,
-                image=hashes[key],
-                partition=waits_at and waits_at.partition,
-                offset=waits_at and waits_at.offset,
-            )
-            self._samples += 1
-            self._waiting += not fits
-        self._insert()
+        self._unwritten.setdefault(key, old)
+        self._rows[key], self.has_changed = row, True
+        self._count(old, -1)
+        self._count(row, 1)
+        if old and (not row or row.image != old.image):
+            self.images.release([old.image])
+        if self.action:
+            self.history.note(self.action, key, Change(either.id, old, row))
 
-    def _store(self, sample_id: bytes, sha256: str, image: bytes, stored: set[str]) -> bool:
-        """Count a sample towards the cap, and store its image unless that is among `stored`.
+    def erase(self, key: int, offsets: list[int], *, for_good: bool) -> None:
+        """Delete a photo and every copy of its image, unless another sample has that image too.
 
-        Returns False, and does neither, if the library would then be over its cap.
+        `offsets` are those of the log, just after the removal.
         """
-        row_size, is_new = _row_size(sample_id), sha256 not in stored
-        file_size = math.ceil(len(image) / BLOCK_BYTES) * BLOCK_BYTES if is_new else 0
-        if self._size + row_size + file_size > self._max_bytes:
-            return False
-        thumbnail = self._thumbnail(image) if is_new else b""
-        if (size := self._size + row_size + file_size + len(thumbnail)) > self._max_bytes:
-            return False
-        self._size = size
-        if is_new:
-            stored.add(sha256)
-            image_size = file_size + len(thumbnail)
-            self._queue(schema.images, sha256=sha256, size=image_size, thumbnail=thumbnail)
-            self._files[file_name(self._identity, sha256)] = image
-        return True
-
-    def _thumbnail(self, image: bytes) -> bytes:
-        with suppress(SampleError):  # The limits may have been lowered since it was learned.
-            return images.shrink(image, THUMBNAIL_SIDE, self._limits)
-        return b""
-
-    def _set_label(self, row: Row, label: str, given_label: str, time: float) -> None:
-        if not (is_same := label == row.label):
-            past = {"sample": row.number, "label": row.label, "until": time}
-            self.connection.execute(schema.past_labels.insert(), past)
-        self._update(row, **_labels(label, given_label), confirmed=row.confirmed and is_same)
-
-    def _end_class(self, label: str, into: str | None, time: float) -> None:
-        chosen = ~samples.c.retired & (samples.c.label_key == id_key(label))
-        update = samples.update().where(chosen)
-        if into is None:
-            self.connection.execute(update.values(retired=True))
-            return
-        past = sa.select(samples.c.number, samples.c.label, sa.literal(time)).where(chosen)
-        self.connection.execute(
-            schema.past_labels.insert().from_select(["sample", "label", "until"], past)
+        execute, row = self.connection.execute, self.get(key)
+        self.put(key, None)
+        self._flush()
+        waiting = self.connection.scalar(sa.select(queue.c.image).where(queue.c.key == key))
+        hashes = self.history.erase(key, row.image if row else None) | (
+            {waiting} if waiting else set()
         )
-        self.connection.execute(update.values(label=into, label_key=id_key(into)))
-
-    def _remove(self, key: int, *, undo: bool) -> None:
-        execute, removed = self.connection.execute, schema.removed
-        if row := self._row(key):
-            self._delete(row)
-        if undo:
-            execute(removed.delete().where(removed.c.key == key))
-        elif not self.connection.scalar(sa.select(sa.exists().where(removed.c.key == key))):
+        execute(queue.delete().where(queue.c.image.in_(hashes)))
+        self.images.release(hashes)
+        self._erasing |= dict.fromkeys(hashes, offsets)
+        if for_good and not self.is_removed(key):
             execute(removed.insert(), {"key": key, "sample": row.number if row else None})
+        elif not for_good:
+            execute(removed.delete().where(removed.c.key == key))
+        self._removed[key], self.has_changed = for_good, True
 
-    def _delete(self, row: Row, *, keep_past_labels: bool = False) -> None:
-        execute, past = self.connection.execute, schema.past_labels
-        execute(samples.delete().where(samples.c.number == row.number))
-        if not keep_past_labels:
-            execute(past.delete().where(past.c.sample == row.number))
-        self._samples -= 1
-        if row.offset is not None:
-            self._waiting -= 1
-            return
-        self._size -= _row_size(row.id)
-        in_use = sa.exists().where(samples.c.image == row.image, samples.c.offset.is_(None))
-        if not self.connection.scalar(sa.select(in_use)):
-            query = schema.images.delete().where(schema.images.c.sha256 == row.image)
-            self._size -= execute(query.returning(schema.images.c.size)).scalar_one()
-            execute(schema.unused_files.insert(), {"sha256": row.image})
-            self.released_images = True
+    # Waiting photos.
 
-    def _stored_images(self, hashes: list[str]) -> set[str]:
-        column = schema.images.c.sha256
-        return {*self.connection.scalars(sa.select(column).where(column.in_(hashes)))}
+    def set_skipped(self, key: int, skipped: bool, action: Action) -> bool:
+        """Take a waiting photo off the queue, or put a skipped one back. Returns whether it did."""
+        is_other = queue.c.closed.is_(None) if skipped else queue.c.closed.is_not(None)
+        update = queue.update().where(queue.c.key == key, is_other).returning(queue.c.id)
+        update = update.values(closed=self.version if skipped else None)
+        if self.has_sample(key) or not (name := self.connection.scalar(update)):
+            return False
+        self.history.note(action, key, Change(name.decode(), skipped=skipped))
+        self.has_changed = True
+        return True
 
-    def _row(self, key: int) -> Row | None:
-        return self.connection.execute(samples.select().where(samples.c.key == key)).first()
+    # Facts.
 
-    def _update(self, row: Row, **values: Any) -> None:
-        self.connection.execute(samples.update().where(samples.c.number == row.number), values)
+    def fact(self, name: str) -> Any:
+        return read_fact(self.connection, name)
 
-    def _queue(self, table: sa.Table, **row: Any) -> None:
-        self._inserts.setdefault(table, []).append(row)
+    def set_fact(self, name: str, value: Any) -> None:
+        """None deletes it."""
+        if msgspec.json.encode(value) != msgspec.json.encode(self.fact(name)):
+            self.connection.execute(schema.facts.delete().where(schema.facts.c.name == name))
+            if value is not None:
+                self.connection.execute(schema.facts.insert(), {"name": name, "value": value})
 
-    def _insert(self) -> None:
-        """Insert the queued rows."""
-        inserts, self._inserts = self._inserts, {}
-        for table, rows in inserts.items():
-            self.connection.execute(table.insert(), rows)
-        if used_again := [row["sha256"] for row in inserts.get(schema.images, [])]:
-            unused = schema.unused_files
-            self.connection.execute(unused.delete().where(unused.c.sha256.in_(used_again)))
+    def finish(self) -> None:
+        self._flush()
+        self.history.flush()
+        unused = self.images.finish(self.library.files)
+        self.has_unused_files = bool(unused)
+        for sha256 in unused & self._erasing.keys():
+            row = {"sha256": sha256, "offsets": self._erasing[sha256]}
+            self.connection.execute(schema.erased.insert(), row)
+        totals = Totals(self.samples, self.images.size, self.waiting, self.lost)
+        values = totals._asdict() | {
+            "last_number": self._last_number,
+            "partial": self.partial,
+            "classes": msgspec.to_builtins(self.names, str_keys=True),
+            "class_sizes": {str(number): size for number, size in self.sizes.items()},
+        }
+        new = {name: value for name, value in values.items() if value != getattr(self._info, name)}
+        if new or self.has_changed:
+            self.connection.execute(schema.info.update().values(version=self.version, **new))
+
+    def _read(self, query: sa.Select[Any]) -> list[SampleRow]:
+        found = self.connection.execute(query)
+        rows = (self._rows.setdefault(row.key, SampleRow.of(row)) for row in found)
+        return [*filter(None, rows)]
+
+    def _count(self, row: SampleRow | None, sign: int) -> None:
+        if row:
+            self.samples += sign
+            self.waiting += sign * (not row.has_image)
+            self.images.size += sign * row.has_image * _row_size(row.id)
+        if row and not row.retired:
+            self.sizes[row.label] += sign
+            if not self.sizes[row.label]:
+                del self.sizes[row.label]
+
+    def _flush(self) -> None:
+        """A photo leaves the review queue with its label, and returns when that is undone."""
+        execute, stored, self._unwritten = self.connection.execute, self._unwritten, {}
+        for keys in chunks([*stored]):
+            if replaced := [key for key in keys if stored[key]]:
+                execute(samples.delete().where(samples.c.key.in_(replaced)))
+            if rows := [row.columns() for key in keys if (row := self._rows[key])]:
+                execute(samples.insert(), rows)
+            if added := [key for key in keys if self._rows[key] and not stored[key]]:
+                execute(queue.update().where(queue.c.key.in_(added)).values(closed=self.version))
+            if deleted := [key for key in keys if stored[key] and not self._rows[key]]:
+                execute(queue.update().where(queue.c.key.in_(deleted)).values(closed=None))
 
 
-def _labels(label: str, given_label: str) -> dict[str, Any]:
-    """The columns that a new label sets. It also brings back a sample of a retired class."""
-    return {
-        "label": label,
-        "label_key": id_key(label),
-        "given_label": given_label,
-        "retired": False,
-    }
+@contextmanager
+def writing(library: Library, limits: Limits) -> Iterator[Transaction]:
+    """All of the block's changes are durable when it ends, or else none is made."""
+    with library.database.writing() as (connection, info):
+        yield (transaction := Transaction(library, connection, info, limits))
+        transaction.finish()
+    if transaction.has_unused_files:
+        delete_unused_files(library)
 
 
-def _row_size(sample_id: bytes) -> int:
-    return ROW_BYTES + len(sample_id)
+def delete_unused_files(library: Library) -> None:
+    with library.database.writing() as (connection, info):
+        if unused := connection.scalars(schema.unused_files.select()).all():
+            library.files.delete(file_name(info.identity, sha256) for sha256 in unused)
+            connection.execute(schema.unused_files.delete())
+
+
+def _row_size(sample_id: str) -> int:
+    return ROW_BYTES + len(sample_id.encode())

@@ -22,6 +22,7 @@ class Outcome(StrEnum):
     REPEATED = "repeated"
     CORRECTED = "corrected"
     UNKNOWN = "unknown"  # It names a sample or a class that the learner does not know.
+    CONFLICT = "conflict"  # Its id or its image was already taught with another label.
     REFUSED = "refused"
 
 

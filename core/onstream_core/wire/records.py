@@ -14,7 +14,7 @@ from onstream_core.config.settings import MB, Names
 from onstream_core.errors import SampleError, TooLargeError
 
 MAX_REJECT_BYTES = 950_000  # With its added headers, a reject must fit Kafka's 1 MB limit.
-KINDS = ("end", "boundary", "relabel", "remove", "undo", "retire", "unmerge")
+KINDS = ("end", "boundary", "relabel", "remove", "undo", "rename", "retire", "unmerge")
 CONTROLS = ("Cc", "Cs", "Zl", "Zp")  # Unicode's categories, with surrogates and line breaks
 LOOKALIKES = str.maketrans(
     "\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}",
@@ -115,7 +115,7 @@ class Relabel:
 
     def record(self) -> Record:
         headers = {"kind": b"relabel", "label": self.label.encode()}
-        if self.image:
+        if self.image or self.was:
             headers["was"] = self.was.encode()
         if self.split:
             headers["split"] = self.split.encode()
@@ -124,13 +124,32 @@ class Relabel:
 
 @dataclass(frozen=True, slots=True)
 class Remove:
-    """The id is ignored from then on. With `undo`, it can be taught again instead."""
+    """The id is ignored from then on. With `undo`, it can be taught again instead.
+
+    With the label that it `was` trained on, its class shrinks even if the sample has left memory.
+    """
 
     id: str
     undo: bool = False
+    was: str = ""
 
     def record(self) -> Record:
-        return Record(b"", self.id.encode(), {"kind": b"undo" if self.undo else b"remove"})
+        headers = {"kind": b"undo" if self.undo else b"remove"}
+        if self.was:
+            headers["was"] = self.was.encode()
+        return Record(b"", self.id.encode(), headers)
+
+
+@dataclass(frozen=True, slots=True)
+class Rename:
+    """Unlike a merge into it, this takes the name `into` away from a class that it stood for."""
+
+    label: str
+    into: str
+
+    def record(self) -> Record:
+        names = {"label": self.label.encode(), "into": self.into.encode()}
+        return Record(headers={"kind": b"rename"} | names)
 
 
 @dataclass(frozen=True, slots=True)
@@ -147,17 +166,23 @@ class Retire:
 
 @dataclass(frozen=True, slots=True)
 class Unmerge:
-    """Frees a merged label, or makes it stand for the class `into` instead. No sample moves."""
+    """Frees a merged label, or makes it stand for the class `into` instead. No sample moves.
+
+    The merged labels in `along` then stand for whatever `label` does.
+    """
 
     label: str
     into: str | None = None
+    along: Names = ()
 
     def record(self) -> Record:
         headers = {"kind": b"unmerge", "label": self.label.encode()}
+        if self.along:
+            headers["along"] = "\n".join(self.along).encode()
         return Record(headers=headers | ({} if self.into is None else {"into": self.into.encode()}))
 
 
-Correction = Relabel | Remove | Retire | Unmerge
+Correction = Relabel | Remove | Rename | Retire | Unmerge
 
 
 def parse(record: Record, limits: Limits) -> Sample | Marker | Correction:
@@ -175,13 +200,18 @@ def parse(record: Record, limits: Limits) -> Sample | Marker | Correction:
         case "relabel":
             return Relabel(id_of(record), clean_label(header(record, "label"), limits))
         case "remove" | "undo":
-            return Remove(id_of(record), undo=kind == "undo")
-        case "retire" | "unmerge":
+            was = as_text(record.headers.get("was", b""), "was")
+            return Remove(id_of(record), kind == "undo", normal_form(was))
+        case "rename" | "retire" | "unmerge":
             label = clean_name(header(record, "label"), "label", limits)
-            into = clean_label(header(record, "into"), limits) if "into" in record.headers else None
+            has_target = kind == "rename" or "into" in record.headers
+            into = clean_label(header(record, "into"), limits) if has_target else None
             if into == label:
                 raise SampleError(f"{label!r} cannot be merged into itself: name another class")
-            return Retire(label, into) if kind == "retire" else Unmerge(label, into)
+            if kind == "unmerge":
+                along = as_text(record.headers.get("along", b""), "along")
+                return Unmerge(label, into, tuple(along.splitlines()))
+            return Rename(label, into) if kind == "rename" and into else Retire(label, into)
     return Marker(kind)
 
 

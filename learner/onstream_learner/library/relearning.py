@@ -38,7 +38,7 @@ def begin(learner: Learner, library: Library, samples: Log) -> Position:
             f"the library is full, so relearning would lose {totals.waiting:,} samples: raise "
             "max_library_gb, and start once without --relearn so that their images are stored"
         )
-    learner.inherit(library.merges().aliases(), library.retired_keys(), library.removed_keys())
+    learner.inherit(library.names().aliases(), library.retired_keys(), library.removed_keys())
     for partition, held in enumerate(samples.offsets()):
         cursor = cursors.get(partition)
         if cursor and held.start <= cursor.offset <= held.stop:

@@ -12,16 +12,16 @@ from msgspec.structs import replace
 
 from onstream_core.background import BackgroundJob
 from onstream_core.bus import Bus
+from onstream_core.corrections.rules import Decision
 from onstream_core.errors import DiskFullError, StateError
 from onstream_core.outages import OutageLog
 from onstream_core.snapshots.store import SnapshotStore
 from onstream_core.wire.messages import Announcement, Report, Topic
-from onstream_core.wire.receipts import Receipt, ticket_of
+from onstream_core.wire.receipts import Outcome, Receipt, ticket_of
 from onstream_core.wire.records import Entry
-from onstream_learner.decisions import Decision
 from onstream_learner.evaluation.assessing import Material
 from onstream_learner.learner import Learner
-from onstream_learner.library.updater import LibraryUpdater
+from onstream_learner.library.keeper import LibraryKeeper
 from onstream_learner.publishing import results
 from onstream_learner.publishing.assessor import Assessor
 from onstream_learner.publishing.lease import Lease
@@ -61,7 +61,7 @@ class Publisher:
         self,
         bus: Bus,
         store: SnapshotStore,
-        library: LibraryUpdater | None,
+        library: LibraryKeeper | None,
         lease: Lease,
         on_report: Callable[[Report], None],
         job: BackgroundJob,
@@ -92,12 +92,14 @@ class Publisher:
         announced = self._snapshots.announced
         self._samples_at_start = announced.samples_seen if announced else 0
         if self._lease.acquire() and self._library:
-            self._library.start(loop.learner, loop.position)
+            self._library.start(loop.learner)
         return self._lease.held
 
     def applied(self, loop: Loop, entry: Entry, decision: Decision) -> None:
         if self._library:
-            self._library.add(entry, decision, loop.learner, loop.position)
+            self._library.note(decision)
+        elif decision.outcome is Outcome.CONFLICT:  # A library would reject it.
+            self.reject(entry, str(decision.detail))
         if decision.outcome and (ticket := ticket_of(entry.record)):
             self._receipts.add(Receipt(ticket, decision.outcome, decision.label, decision.detail))
 

@@ -12,11 +12,11 @@ import torch
 
 from onstream_core.background import BackgroundJob
 from onstream_core.config.settings import MB
+from onstream_core.corrections.rules import Decision
 from onstream_core.errors import BusError, SampleError, StateError
 from onstream_core.outages import StoppedError, retry_until_bus_returns
 from onstream_core.wire.records import Entry
 from onstream_learner.config.service import LoopConfig
-from onstream_learner.decisions import Decision
 from onstream_learner.devices import make_cudnn_exact
 from onstream_learner.learner import Learner
 from onstream_learner.persistence.checkpoints import Checkpoints

@@ -99,7 +99,9 @@ class Follower:
         copies = self._sent.with_content(content_of(taught.id))
         labels = {present[copy].label for copy in copies if copy in present}
         if self._unlearn_deleted or (labels and taught.label not in labels):
-            return Update(version, taught._replace(removed=True), Remove(taught.id).record())
+            was = taught.label if taught.split in (None, Split.TRAIN) else ""
+            removal = Remove(taught.id, was=was).record()
+            return Update(version, taught._replace(removed=True), removal)
         return None
 
     def _photo(self, taught: Taught) -> Photo:

@@ -4,10 +4,10 @@ import time
 
 import numpy as np
 import pytest
+from onstream_api.monitoring.gallery import data_url
 
 import support
 from api_client import BLUE, Api, report
-from onstream_api.monitoring.gallery import data_url
 from onstream_api.review import queue
 from onstream_core.config.limits import Limits
 from onstream_core.wire import feedback

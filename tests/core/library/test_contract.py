@@ -1,84 +1,70 @@
 """What the library promises on SQLite and on PostgreSQL alike."""
 
+import hashlib
 import io
+import shutil
+import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from libraries import (
-    add,
-    away,
-    both_databases,
-    contents,
-    image_files,
-    labels,
-    library_at,
-    open_writer,
-    steps,
-)
+import support
+from libraries import add, away, both_databases, feed, image_files, labels, library_at
 from local_postgres import PASSWORD
+from onstream_core.corrections.names import ClassNames
 from onstream_core.errors import (
     ChoiceError,
     DamagedImageError,
     LibraryError,
     NoLibraryError,
+    SampleError,
     SettingError,
     StateError,
 )
 from onstream_core.library import schema
-from onstream_core.library.changes import (
-    EndClass,
-    Place,
-    RemoveSample,
-    SetAliases,
-    SetLabel,
-    Step,
-)
-from onstream_core.wire.records import Split, id_key
-from support import png
+from onstream_core.library.following import AHEAD_OF_LOG
+from onstream_core.library.transaction import delete_unused_files
+from onstream_core.wire.messages import Topic
+from onstream_core.wire.records import Relabel, Remove, Rename, Retire, Split, Unmerge, id_key
+from support import bus_at, png, read_all
 
 ROOM_FOR_TWO = {"max_library_gb": 12e-6}
-
-
-def remove(name):
-    return RemoveSample(id_key(name))
 
 
 def ids(page):
     return [sample.id for sample, _ in page]
 
 
-@pytest.fixture
-def writer(library):
-    return open_writer(library)
+def past(library, name):
+    return [entry.label for entry in library.get(name).past_labels]
 
 
 @both_databases
-def test_a_sample_keeps_its_image_and_its_past_labels(library, writer):
-    writer.write(steps(add("a", "rde"), add("b", "blue", 1, Split.TEST)))
-    writer.write(steps(*(SetLabel("a", label, label) for label in ("rad", "red", "red")), start=2))
+def test_a_sample_keeps_its_image_and_its_past_labels(library, bus):
+    feed(library, bus, add("a", "rde"), add("b", "blue", 1, Split.TEST))
+    feed(library, bus, *(Relabel("a", label) for label in ("rad", "red", "red")))
     sample = library.get("a")
-    assert (sample.label, sample.split, sample.time) == ("red", Split.TRAIN, 0)
-    assert library.past_labels(sample) == [("rde", 2), ("rad", 3)]
+    assert (sample.label, sample.split, past(library, "a")) == ("red", Split.TRAIN, ["rde", "rad"])
+    assert sample.time <= sample.past_labels[0].until
     assert library.image(sample) == png("red", 0)
-    assert library.with_image(png("red", 0)) == [sample]
-    assert library.counts() == {("red", "train"): 1, ("blue", "test"): 1}
+    assert library.counts() == {"red": 1, "blue": 1}
     assert library.get("c") is None
 
 
 @both_databases
-def test_pages_are_newest_first_and_go_on_after_a_removed_sample(library, writer):
+def test_pages_are_newest_first_and_go_on_after_a_removed_sample(library, bus):
     splits = [Split.TRAIN, Split.TRAIN, Split.TEST]
-    writer.write(steps(*(add(str(n), "ab"[n % 2], n, splits[n % 3]) for n in range(12))))
+    feed(library, bus, *(add(str(n), "ab"[n % 2], n, splits[n % 3]) for n in range(12)))
     assert ids(library.page(limit=3)) == ["11", "10", "9"]
     assert ids(library.page(label="a", limit=3)) == ["10", "8", "6"]
     assert ids(library.page(split=Split.TEST, limit=9)) == ["11", "8", "5", "2"]
     assert ids(library.page(label="a", split=Split.TEST, limit=9)) == ["8", "2"]
-    writer.write(steps(remove("6"), start=12))
+    feed(library, bus, Remove("6"))
     assert ids(library.page(label="a", after="6", limit=9)) == ["4", "2", "0"]
     assert Image.open(io.BytesIO(library.page(limit=1)[0][1])).format == "JPEG"
     with pytest.raises(ChoiceError, match="no sample 'x'"):
@@ -86,10 +72,10 @@ def test_pages_are_newest_first_and_go_on_after_a_removed_sample(library, writer
 
 
 @both_databases
-def test_any_text_is_an_id_or_a_label(library, writer):
+def test_any_text_is_an_id_or_a_label(library, bus):
     long = "".join(chr(0x4E00 + n * 7919 % 20_000) for n in range(4000))
-    names = {"a\0b": "'; DROP TABLE samples; --", long: long, "%": "Grün", "_": "grün"}
-    writer.write(steps(*(add(name, label) for name, label in names.items())))
+    names = {"a\0b": "'; DROP TABLE samples; --", long: long[:256], "%": "Grün", "_": "grün"}
+    feed(library, bus, *(add(name, label) for name, label in names.items()))
     assert labels(library) == names
     assert [ids(library.page(label=label, limit=9)) for label in names.values()] == [
         [name] for name in names
@@ -98,154 +84,160 @@ def test_any_text_is_an_id_or_a_label(library, writer):
 
 
 @both_databases
-def test_removing_erases_an_image_once_no_sample_has_it(library, writer, place):
-    twins = add("a", "red"), add("b", "red")
-    writer.write(steps(*twins, SetLabel("a", "blue", "blue"), remove("a")))
+def test_removing_erases_an_image_once_no_sample_has_it(library, bus, place):
+    feed(library, bus, add("a", "red"), add("b", "red"), Relabel("a", "blue"), Remove("a"))
     assert [file.read_bytes() for file in image_files(place)] == [png("red", 0)]
-    thumbnail = library.page(limit=1)[0][1]
-    writer.write(steps(remove("b"), remove("b"), start=4))
+    feed(library, bus, Remove("b"), Remove("b"))
     assert (image_files(place), library.totals()) == ([], (0, 0, 0, 0))
     assert library.removed_keys() == [id_key("a"), id_key("b")]
-    files = library.database.sqlite_file.parent.glob("*.sqlite*")
-    assert not any(thumbnail in file.read_bytes() for file in files)
 
 
 @both_databases
-def test_an_image_that_could_not_be_erased_is_erased_after_a_restart(library, writer, place):
-    writer.write(steps(add("a", "red")))
+def test_an_image_that_could_not_be_erased_is_erased_later(library, bus, place):
+    feed(library, bus, add("a", "red"))
     (file,) = image_files(place)
     file.unlink()
     file.mkdir()  # Deleting it now fails.
     with pytest.raises(LibraryError, match="images"):
-        writer.write(steps(remove("a"), start=1))
+        feed(library, bus, Remove("a"))
     file.rmdir()
     file.write_bytes(png("red", 0))
-    open_writer(library)
+    delete_unused_files(library)
     assert image_files(place) == []
 
 
 @both_databases
-def test_merged_samples_remember_their_label_and_retired_ones_are_kept(library, writer):
-    merge = EndClass("rde", "red"), SetAliases({"rde": "red"}), add("c", "red", given="rde")
-    writer.write(steps(add("a", "rde"), add("b", "red"), *merge))
+def test_merged_samples_remember_their_label_and_retired_ones_are_kept(library, bus):
+    feed(library, bus, add("a", "rde"), add("b", "red"), Retire("rde", "red"), add("c", "rde"))
     assert labels(library) == dict.fromkeys("abc", "red")
-    assert [sample.id for sample in library.scan(["rde"])] == ["a", "c"]
-    assert [library.past_labels(library.get(name))[0].label for name in "ac"] == ["rde", "rde"]
-    assert library.merges().aliases() == {"rde": "red"}
-    writer.write(steps(EndClass("red", None), SetLabel("b", "pink", "pink"), start=5))
+    assert [past(library, name) for name in "abc"] == [["rde"], [], ["rde"]]
+    assert library.names().aliases() == {"rde": "red"}
+    feed(library, bus, Retire("red"), Relabel("b", "pink"))
     assert labels(library) == {"b": "pink"}
     assert ids(library.page(label="red", retired=True, limit=9)) == ["c", "a"]
 
 
 @both_databases
-def test_a_topic_that_lost_its_end_is_told_from_a_replay(library, writer):
-    def at(offset, stamp, name):
-        return Step(Place(0, offset, stamp), (add(name, "red"),), 0)
+def test_a_rename_changes_no_sample(library, bus):
+    feed(library, bus, add("a", "rde"), Retire("rde", "red"), add("b", "rde", 1))
+    assert labels(library) == {"a": "red", "b": "red"}
+    assert past(library, "a") == past(library, "b") == []
 
-    writer.write([at(0, 100, "a"), at(1, 101, "b"), at(2, 102, "c")])
-    writer.write([at(1, 101, "replayed"), at(2, 200, "new"), at(3, 200, "newer")])
-    open_writer(library, "another log").write([at(0, 0, "other")])
-    assert [*labels(library)] == ["a", "b", "c", "new", "newer", "other"]
+
+def test_another_sample_under_a_taught_id_is_rejected_and_a_repeat_is_not(library, bus):
+    first, relabel = add("a", "red"), Relabel("a", "pink")
+    feed(library, bus, first, relabel, first, add("a", "blue"), add("a", "pink", 1))
+    reasons = [record.headers["reason"] for record in read_all(bus, Topic.REJECTS)]
+    assert [b"already taught as 'pink'" in reason for reason in reasons] == [True, True]
+    assert library.image(library.get("a")) == first.image
 
 
 @both_databases
-def test_a_full_library_takes_corrections_and_stores_images_when_it_has_room(library, place):
-    writer = open_writer(library_at(place | ROOM_FOR_TWO))
-    additions = [add(name, "red", n) for n, name in enumerate("abcde")]
-    log = {Place(0, n): sample.image for n, sample in enumerate(additions)}
-    writer.write(steps(*additions, SetLabel("d", "blue", "blue")))
-    assert (writer.totals.waiting, writer.first_waiting, len(image_files(place))) == (3, {0: 2}, 2)
-    assert not writer.store_waiting(log.get)
+@pytest.mark.parametrize("count", [1, 2, 4], ids=["shorter", "as long", "longer"])
+def test_a_log_that_lost_its_end_is_read_again_from_there(library, bus, place, tmp_path, count):
+    feed(library, bus, add("a", "red"))
+    shutil.copytree(tmp_path / "bus", tmp_path / "copy")
+    feed(library, bus, add("b", "red"), add("c", "red"))
+    time.sleep(0.002)
+    with bus_at(place | {"bus": str(tmp_path / "copy")}) as copy:
+        feed(library, copy, *(add(str(n), "red") for n in range(count)))
+    assert [*labels(library)] == ["a", "b", "c", *map(str, range(count))]
+    assert library.fact(AHEAD_OF_LOG) == [3]
+
+
+@both_databases
+def test_a_full_library_takes_corrections_and_stores_images_when_it_has_room(library, bus, place):
+    full = library_at(place | ROOM_FOR_TWO)
+    feed(full, bus, *(add(name, "red", n) for n, name in enumerate("abcde")), Relabel("d", "blue"))
+    assert (full.totals().waiting, full.first_waiting(), len(image_files(place))) == (3, {0: 2}, 2)
     with pytest.raises(DamagedImageError, match="raise max_library_gb"):
         library.image(library.get("d"))
-    del log[Place(0, 2)]
-    writer.write(steps(remove("a"), start=6))
-    assert writer.store_waiting(log.get)
+    bus.erase([hashlib.sha256(png("red", 2)).hexdigest()])
+    feed(full, bus, Remove("a"))
+    feed(full, bus)
     assert labels(library) == {"b": "red", "d": "blue", "e": "red"}
     assert library.image(library.get("d")) == png("red", 3)
-    assert (writer.totals.waiting, writer.totals.lost, writer.first_waiting) == (1, 1, {0: 4})
-    assert sum(file.stat().st_size for file in image_files(place)) < writer.totals.size <= 12_000
-    unlimited = open_writer(library_at(place | {"max_library_gb": 0}))
-    assert unlimited.store_waiting(log.get)
-    assert (library.image(library.get("e")), unlimited.first_waiting) == (png("red", 4), {})
+    assert (full.totals()[2:], full.first_waiting()) == ((1, 1), {0: 4})
+    assert sum(file.stat().st_size for file in image_files(place)) < full.totals().size <= 12_000
+    feed(library_at(place | {"max_library_gb": 0}), bus)
+    assert (library.image(library.get("e")), library.first_waiting()) == (png("red", 4), {})
 
 
-names, classes = st.sampled_from("abcd"), st.sampled_from(["red", "rde", "blue"])
-changes = (
-    st.builds(add, names, classes, st.integers(0, 2), given=st.none() | classes)
-    | st.builds(SetLabel, names, classes, classes)
-    | st.builds(remove, names)
-    | st.builds(EndClass, classes, st.none() | st.just("pink"))
+names, classes = st.sampled_from("abcd"), st.sampled_from(["red", "rde", "blue", "pink"])
+items = (
+    st.builds(add, names, classes, st.integers(0, 2))
+    | st.builds(Relabel, names, classes)
+    | st.builds(Remove, names, st.booleans())
+    | st.builds(Rename, classes, classes)
+    | st.builds(Retire, classes, st.none() | classes)
+    | st.builds(Unmerge, classes, st.none() | classes, st.lists(classes, max_size=2).map(tuple))
 )
 
 
 @both_databases
-@settings(max_examples=10, suppress_health_check=[HealthCheck.function_scoped_fixture])
-@given(
-    st.lists(changes, min_size=8, max_size=16),
-    st.lists(st.tuples(st.integers(0, 4), st.integers(1, 6)), max_size=4),
-    st.sampled_from([{}, ROOM_FOR_TWO]),
-)
-def test_batches_and_replays_make_no_difference(library, place, tmp_path, changes, batches, cap):
-    def new_place():
-        name = uuid.uuid4().hex
-        return place | cap | {"state": str(tmp_path / name), "topic_prefix": name}
-
-    whole, pieces, history = library_at(new_place()), new_place(), steps(*changes)
-    open_writer(whole).write(history)
-    writer, reached = open_writer(library_at(pieces)), 0
-    for back, length in [*batches, (2, len(history))]:
-        writer.write(history[max(reached - back, 0) : reached + length])
-        reached += length
-    assert contents(library_at(pieces)) == contents(whole)
-    writer.write(steps(*map(remove, "abcd"), start=99))
-    assert (writer.totals, image_files(pieces)) == ((0, 0, 0, 0), [])
+@settings(max_examples=15, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.lists(items, min_size=10, max_size=24), st.integers(0, 24))
+def test_the_library_and_the_learner_agree_on_any_records(library, place, tmp_path, items, cut):
+    name = uuid.uuid4().hex
+    place = place | {"state": str(tmp_path / name), "topic_prefix": name}
+    items = [add("a", "red"), add("b", "rde", 1), add("c", "blue", 2), *items]
+    learner, library = support.learner(method="frozen"), library_at(place)
+    for n, item in enumerate(items):
+        if n == cut:  # A checkpoint keeps only where each alias ends.
+            learner.names = ClassNames.of(learner.known.aliases)
+        with suppress(SampleError):
+            learner.apply(item.record())
+    with bus_at(place) as bus:
+        feed(library, bus, *items[:cut])
+        feed(library, bus, *items[cut:])
+        assert library.counts() == {c: learner.known.samples_of(c) for c in learner.classes}
+        assert library.names().aliases() == learner.known.aliases
+        feed(library, bus, *map(Remove, "abcd"))
+    assert (library.totals(), image_files(place)) == ((0, 0, 0, 0), [])
 
 
 @both_databases
-def test_two_writers_of_one_log_store_each_record_once(library, writer):
-    history = steps(add("a", "red"), *(SetLabel("a", str(n), str(n)) for n in range(5)))
+def test_two_followers_of_one_log_apply_each_record_once(library, bus, place):
+    feed(library, bus, add("a", "red"))
 
-    def follow(writer):
-        for step in history:
-            writer.write([step])
+    def follow(n):
+        for label in range(3):
+            feed(library_at(place), bus, Relabel("a", f"{n}-{label}"))
 
     with ThreadPoolExecutor() as pool:
-        [*pool.map(follow, [writer, open_writer(library)])]
-    assert [past.label for past in library.past_labels(library.get("a"))] == ["red", *"0123"]
+        [*pool.map(follow, range(2))]
+    assert len({*past(library, "a")}) == len(past(library, "a")) == 6
 
 
 @both_databases
-def test_a_library_that_is_away_says_so_and_loses_nothing(library, place, request):
+def test_a_library_that_is_away_says_so_and_loses_nothing(library, bus, place, request):
     with pytest.raises(NoLibraryError, match="start the learner"):
         library.totals()
-    writer, history = open_writer(library), steps(add("a", "red"), add("b", "red", 1))
-    writer.write(history[:1])
-    with away(place, request):
-        for use in library.totals, lambda: writer.write(history):
-            with pytest.raises(LibraryError, match="library at") as refusal:
-                use()
-            assert PASSWORD not in str(refusal.value)
-    writer.write(history)
+    feed(library, bus, add("a", "red"))
+    bus.publish(Topic.SAMPLES, [add("b", "red", 1).record()])
+    with away(place, request), pytest.raises(LibraryError, match="library at") as refusal:
+        library.totals()
+    assert PASSWORD not in str(refusal.value)
+    feed(library, bus)
     assert [*labels(library)] == ["a", "b"]
 
 
 @both_databases
-def test_a_newer_format_is_left_alone(library, writer):
+def test_a_newer_format_is_left_alone(library):
+    library.database.create()
     with library.database.writing() as (connection, _):
         connection.execute(schema.info.update().values(format=99))
-    for use in library.totals, writer.open:
+    for use in library.totals, library.database.create:
         with pytest.raises(StateError, match=r"format 99.*upgrade onstream"):
             use()
 
 
-def test_images_can_be_in_any_fsspec_store(place):
+def test_images_can_be_in_any_fsspec_store(place, bus):
     library = library_at(place | {"library_images": f"memory://{uuid.uuid4().hex}"})
-    writer = open_writer(library)
-    writer.write(steps(add("a", "red")))
+    feed(library, bus, add("a", "red"))
     sample = library.get("a")
     assert (library.image(sample), image_files(place)) == (png("red", 0), [])
-    writer.write(steps(remove("a"), start=1))
+    feed(library, bus, Remove("a"))
     with pytest.raises(DamagedImageError, match="missing or damaged"):
         library.image(sample)
 

@@ -5,12 +5,11 @@ import csv
 import pytest
 
 import support
-from libraries import add, library_at, open_writer, steps
+from libraries import add, feed, library_at
 from onstream_core.errors import DataError, SettingError
-from onstream_core.library.changes import AddSample
 from onstream_core.library.export import export_samples
 from onstream_core.wire.messages import Topic
-from onstream_core.wire.records import Relabel, Remove, Split
+from onstream_core.wire.records import Relabel, Remove, Sample, Split
 from onstream_producer.readers.sources import open_data
 from onstream_producer.service import Producer
 from onstream_producer.settings import ProducerConfig, StreamSettings
@@ -50,9 +49,9 @@ def test_an_export_outlives_the_log(learn, library, bus, storage, tmp_path):
         export_samples(library, tmp_path / "out")
 
 
-def test_any_label_is_safe_and_comes_back_unchanged(library, tmp_path):
+def test_any_label_is_safe_and_comes_back_unchanged(library, bus, tmp_path):
     samples = [add(f"={n}", label, n) for n, label in enumerate(AWKWARD)]
-    open_writer(library).write(steps(*samples))
+    feed(library, bus, *samples)
     export_samples(library, out := tmp_path / "deep" / "out")
     expected = {sample.image: (sample.label, Split.TRAIN) for sample in samples}
     assert read_back(out) == read_back(out / "labels.csv") == expected
@@ -68,25 +67,28 @@ def test_any_label_is_safe_and_comes_back_unchanged(library, tmp_path):
     ("format", "suffix"),
     [("JPEG", ".jpg"), ("WEBP", ".webp"), ("TIFF", ".tif"), ("AVIF", ".avif"), ("TGA", ".tga")],
 )
-def test_a_file_has_the_suffix_of_its_format(library, tmp_path, format, suffix):
+def test_a_file_has_the_suffix_of_its_format(library, bus, tmp_path, format, suffix):
     image = support.encode(support.pixels("red"), format)
-    open_writer(library).write(steps(AddSample("a", image, "red", "red", Split.TRAIN)))
+    feed(library, bus, Sample("a", image, "red"))
     export_samples(library, tmp_path / "out")
     assert [file.suffix for file in (tmp_path / "out" / "red").iterdir()] == [suffix]
     assert read_back(tmp_path / "out") == {image: ("red", Split.TRAIN)}
 
 
 @pytest.mark.parametrize("state", ["onstream-state", "."])
-def test_a_library_inside_a_folder_of_photos_is_not_taken_for_a_class(tmp_path, state):
-    open_writer(library_at({"state": str(tmp_path / state)})).write(steps(add("a", "taught")))
+def test_a_library_inside_a_folder_of_photos_is_not_taken_for_a_class(
+    tmp_path, tmp_path_factory, state
+):
+    with support.bus_at({"state": str(tmp_path_factory.mktemp("elsewhere"))}) as bus:
+        feed(library_at({"state": str(tmp_path / state)}), bus, add("a", "taught"))
     for colour in "red", "blue":
         (tmp_path / colour).mkdir()
         (tmp_path / colour / "1.png").write_bytes(support.png(colour))
     assert open_data(StreamSettings(data=str(tmp_path))).classes == ["blue", "red"]
 
 
-def test_a_service_is_not_fed_its_own_library(library, place):
-    open_writer(library).write(steps(add("a", "red")))
+def test_a_service_is_not_fed_its_own_library(library, bus, place):
+    feed(library, bus, add("a", "red"))
     with pytest.raises(SettingError, match="use --relearn"):
         Producer(ProducerConfig.of(place | {"data": place["state"]}))
 

@@ -30,7 +30,7 @@ def test_commands_wait_for_the_learner_and_say_when_there_is_none(
     with support.running_learner(place | QUICK) as has_learned:
         has_learned(bus)
         code, output = run("relabel", "nope", "red")
-        assert (code, "no recent sample 'nope'" in output) == (2, True)
+        assert (code, "no sample 'nope'" in output) == (2, True)
         assert run("unmerge", "green") == (0, "'green' is a class again, with 2 samples.\n")
         code, output = run("remove", "red-0", "nope")
         assert (code, "'red-0' is removed" in output, "'nope'" in output) == (2, True, True)

@@ -16,7 +16,7 @@ from onstream_core.wire.messages import Report, Topic
 from onstream_core.wire.records import Record, Relabel, Remove, Retire, Sample, Split
 from onstream_learner import service
 from onstream_learner.config.service import LearnerConfig
-from onstream_learner.library import updater
+from onstream_learner.library import keeper
 from support import END, png, record, records
 
 QUICK = {"method": "er", "updates_per_sample": 0.05}
@@ -31,10 +31,15 @@ def test_the_library_holds_what_the_learner_accepted(learn, library, bus):
     learn([*stream, *(fix.record() for fix in fixes), END], **QUICK)
     assert labels(library) == {"red-0": "red", "green-1": "red", "red-3": "red", "blue-5": "blue"}
     assert library.image(library.get("red-0")) == png("red", 0)
-    assert [past.label for past in library.past_labels(library.get("green-1"))] == ["green", "rde"]
+    assert [past.label for past in library.get("green-1").past_labels] == ["green", "rde"]
     assert (library.get("blue-5").split, library.get("green-4").retired) == (Split.TEST, True)
     status = bus.latest(Report).library
     assert (status.available, status.samples, status.lag) == (True, 5, 0)
+
+
+def test_the_library_hears_which_samples_the_learner_held_out(learn, library):
+    result = learn([*records(60), END], **QUICK, holdout=0.5)
+    assert 0 < len(library.page(split=Split.TEST, limit=99)) == result["held_out"]
 
 
 @pytest.mark.slow
@@ -47,23 +52,21 @@ def test_a_library_filled_from_the_log_equals_one_that_was_written_live(
     assert not library.database.sqlite_file.exists()
     learn(**QUICK)
     assert contents(library) == contents(library_at(place | live))
-    assert "none is missing" in caplog.text
+    assert "only in the model" not in caplog.text
 
 
-def test_samples_that_are_older_than_the_log_are_counted(learn, library, caplog):
+def test_samples_that_are_older_than_the_log_are_mentioned(learn, library, caplog):
     learn([*records(50, split=Split.TRAIN), END], **QUICK, library="off", retain_mb=0)
     learn(**QUICK)
     assert [*labels(library)] == [each.key.decode() for each in records(10, start=40)]
-    assert "has 10 samples; about 40 are older than the log" in caplog.text
+    assert "older than the log are only in the model" in caplog.text
 
 
 @both_databases
-@pytest.mark.parametrize("queue_bytes", [1e9, 10_000], ids=["queued", "overflowing"])
 def test_learning_goes_on_while_the_library_is_away_and_it_catches_up(
-    bus, library, place, request, caplog, monkeypatch, queue_bytes
+    bus, library, place, request, caplog, monkeypatch
 ):
-    monkeypatch.setattr(updater, "LINGER", 0.02)
-    monkeypatch.setattr(updater, "MAX_QUEUED_BYTES", queue_bytes)
+    monkeypatch.setattr(keeper, "POLL_EVERY", 0.02)
     with support.running_learner(place | QUICK | {"retain_mb": 0}) as has_learned:
         bus.publish(Topic.SAMPLES, records(3))
         has_learned(bus, lambda: image_files(place) and len(labels(library)) == 3)

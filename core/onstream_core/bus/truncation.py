@@ -1,6 +1,6 @@
-"""Copes with a Kafka topic that has lost its newest records, as after a power cut.
+"""Copes with a topic that has lost its newest records, as after a power cut or a plain copy.
 
-The broker then gives their offsets to new records, which the join must not take for old ones.
+The bus then gives their offsets to new records, which a reader must not take for old ones.
 """
 
 from bisect import bisect_left
@@ -11,7 +11,7 @@ from onstream_core.wire.messages import Topic
 
 
 class TruncatedError(Exception):
-    """A topic became shorter while the join was running."""
+    """A topic became shorter while it was being read."""
 
     def __init__(self, topic: Topic) -> None:
         super().__init__(f"the topic {topic} has lost its newest records")

@@ -1,0 +1,1 @@
+"""What people do to the library: teaching, correcting and undoing. Routes and commands share it."""
