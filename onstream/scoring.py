@@ -1,6 +1,7 @@
 """Scores a model on labelled photos, for `onstream report --test`."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from onstream import terminal
 from onstream_core import images
 from onstream_core.config.limits import Limits
+from onstream_core.doubt import copies
 from onstream_core.doubt.accuracy import Source
 from onstream_core.doubt.findings import Findings, Marks
 from onstream_core.errors import DataError, SampleError
@@ -18,9 +20,14 @@ from onstream_producer.settings import StreamSettings
 
 
 def score_on_folder(
-    model: Model, photos: Mapping[str, int], aliases: Mapping[str, str], path: Path, limits: Limits
-) -> Findings:
-    """Uses the data's test split, or else all of it.
+    model: Model,
+    photos: Mapping[str, int],
+    trained_on: Container[int],
+    aliases: Mapping[str, str],
+    path: Path,
+    limits: Limits,
+) -> tuple[Findings, list[str]]:
+    """Uses the data's test split, or else all of it. Also returns the ids of the copies left out.
 
     `photos` counts what each class was taught, and `aliases` gives the class of each merged label.
     """
@@ -29,6 +36,7 @@ def score_on_folder(
     index = {name: n for n, name in enumerate(model.classes)}
     truth: list[int] = []
     answers: list[int] = []
+    left_out: list[str] = []
     for start in range(0, len(items), CHUNK):
         batch = []
         for item in items[start : start + CHUNK]:
@@ -36,17 +44,31 @@ def score_on_folder(
             if label not in model.classes:  # A pinned model may be older than the merge.
                 label = aliases.get(label, label)
             try:
-                batch.append(images.decode(data.image(item), model.size, limits))
+                forms = _as_taught(image := data.image(item), model.size, limits)
             except (SampleError, DataError, OSError) as error:
                 terminal.warn(f"a photo of {label!r} is left out: {error}")
+                continue
+            if any(copies.fingerprint(pixels) in trained_on for pixels in forms):
+                left_out.append(data.id(item, image))
             else:
+                batch.append(forms[0])
                 truth.append(index.setdefault(label, len(index)))
         if batch:
             answers += model.predict(np.stack(batch)).argmax(1).tolist()
+    if left_out and not truth:
+        named = copies.describe(left_out, len(left_out))
+        raise DataError(f"{named}. That leaves none: give --test photos that were never taught")
     if not truth:
         raise DataError(f"no photo in {path} can be read")
     if never_taught := [*index][len(model.classes) :]:
         names = ", ".join(map(repr, never_taught[:5]))
         terminal.warn(f"{len(never_taught)} classes were never taught, and count as wrong: {names}")
     marks = Marks(np.array(truth), np.array(answers), np.ones(len(truth), np.float32))
-    return Findings.of({name: photos.get(name, 0) for name in index}, marks, Source.TEST_SET)
+    findings = Findings.of({name: photos.get(name, 0) for name in index}, marks, Source.TEST_SET)
+    return replace(findings, copies=len(left_out)), left_out
+
+
+def _as_taught(image: bytes, size: int, limits: Limits) -> list[images.Pixels]:
+    """The file's pixels and, if it is too large for the bus, those of the smaller one sent."""
+    files = dict.fromkeys([image, images.fit_record(image, limits)])
+    return [images.decode(file, size, limits) for file in files]

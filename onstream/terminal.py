@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 from rich.table import Column, Table
 
+from onstream_core.doubt import copies
 from onstream_core.doubt.accuracy import Accuracy, Source, held_out_accuracy
 from onstream_core.wire.messages import Report
 
@@ -91,6 +92,8 @@ def say_result(result: Mapping[str, Any], path: Path) -> None:
     say(_percentages({name: result[key] for name, key in names.items()}, 1), "bold")
     if last := Accuracy.of_share(result["a_last"], result["held_out"], Source.HELD_OUT):
         say(f"final accuracy {last}")
+    if left_out := result["test_copies"]:
+        say(copies.describe(left_out, len(left_out)))
     if result["calibration_error"] is not None:
         say(_percentages({"calibration error": result["calibration_error"]}, 1))
     if result["forgetting"] is not None:

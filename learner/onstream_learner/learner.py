@@ -10,6 +10,7 @@ import msgspec
 
 from onstream_core import images
 from onstream_core.config.limits import Limits
+from onstream_core.doubt.copies import fingerprint
 from onstream_core.errors import NotFoundError, SampleError
 from onstream_core.images import Pixels
 from onstream_core.library.changes import (
@@ -40,7 +41,7 @@ from onstream_learner.classes import Classes
 from onstream_learner.config.settings import LearnerSettings
 from onstream_learner.decisions import Decision
 from onstream_learner.evaluation import Scoreboard
-from onstream_learner.evaluation.assessing import Material, Photos
+from onstream_learner.evaluation.assessing import Material, Photos, TestSplit
 from onstream_learner.evaluation.trend import Trend
 from onstream_learner.ids import RecentIds
 from onstream_learner.methods import find_method
@@ -77,6 +78,7 @@ class Learner:
         self.stream_sha256 = hashlib.sha256().hexdigest()
         self.method_sha256 = plugins.source_sha256(settings.method)  # A resume keeps the first one.
         self._ids, self.removed = RecentIds(settings.id_window), RecentIds(settings.id_window)
+        self._trained_on = RecentIds(settings.id_window)  # the fingerprints of the photos
         # The sample count at an evaluation whose scores have not reached `trend` yet.
         self.evaluated_at: int | None = None
 
@@ -96,13 +98,26 @@ class Learner:
         known, board = self.known, self.scoreboard
         by_name = {name: n for n, name in enumerate(known.rows)}
         by_row = {row: n for n, row in enumerate(known.rows.values())}
-        images, numbers, keys, _ = board.held_out.view()
+        held_out, is_test = Photos(*board.held_out.view()[:3]), board.held_out.is_test
+        test = held_out.where(is_test)
+        # As in A_last, a class that was never taught counts as wrong once the stream has ended.
+        names = [*board.numbers] if board.history.a_last is not None else []
+        tested = by_name.copy()
+        for name in filter(board.holds, names):
+            tested.setdefault(name, len(tested))
         return Material(
             {name: known.samples[row] for name, row in known.rows.items()},
             self.method.kept().relabelled([by_row.get(n, -1) for n in range(len(known.samples))]),
-            Photos(images, numbers, keys).relabelled([by_name.get(n, -1) for n in board.numbers]),
+            held_out.where(~is_test).relabelled([by_name.get(n, -1) for n in board.numbers]),
             self.method.feature_blocks,
             board.history.gain,
+            TestSplit(
+                test.relabelled([tested.get(n, -1) for n in board.numbers]),
+                [*tested],
+                self.method.predictor(known.rows) if self.method.feature_blocks else None,
+                [*board.held_out.copies.values()],
+            ),
+            self._trained_on.state().numpy(),
         )
 
     def decode(self, image: bytes) -> Pixels:
@@ -146,20 +161,32 @@ class Learner:
             return decision._replace(changes=(*decision.changes, SetAliases(self.known.aliases)))
         return decision
 
-    def take(self, pixels: Pixels, label: str, key: int, split: Split | None = None) -> Split:
-        """Learn a decoded sample, or hold it out. Without a `split`, its id's `key` decides."""
+    def take(
+        self, pixels: Pixels, label: str, key: int, split: Split | None = None, sample_id: str = ""
+    ) -> Split:
+        """Learn a decoded sample, or hold it out. Without a `split`, its id's `key` decides.
+
+        A photo that is trained on is never scored, whichever of its copies comes first.
+        """
         label = self.known.canonical(label)
         if label not in self.known.labels:
             self.check_class_limit({label})
         image = self.method.encode(pixels)
         self.known.labels[label] = None
+        content = fingerprint(pixels)
+        is_copy = content in self._trained_on
+        test_id = (sample_id or f"a photo of {label}") if split is Split.TEST else None
         if split is None:
             has_enough = self.known.samples_of(label) >= NEVER_HELD_OUT
-            held_out = has_enough and key < self.settings.holdout * 2**63
+            held_out = has_enough and not is_copy and key < self.settings.holdout * 2**63
             split = Split.TEST if held_out else Split.TRAIN
-        if split is Split.TEST:
-            self.scoreboard.hold(image, label, key)
+        if test_id and is_copy:
+            self.scoreboard.held_out.note_copy(key, test_id)
+        elif split is Split.TEST:
+            self.scoreboard.hold(image, label, key, content, test_id)
         elif split is Split.TRAIN:
+            self._trained_on.add(content)
+            self.scoreboard.drop_copies(content)
             self._learn(image, label, key)
         return split
 
@@ -222,6 +249,7 @@ class Learner:
             ).decode(),  # A label may not be an archive's key.
             "ids": self._ids.state(),
             "removed": self.removed.state(),
+            "trained_on": self._trained_on.state(),
             "method": host_copy(self.method.state()),
             "trend": msgspec.to_builtins(self.trend, str_keys=True),
         }
@@ -233,9 +261,11 @@ class Learner:
         self.known = msgspec.json.decode(state["classes"], type=Classes)
         self._ids.restore(state["ids"])
         self.removed.restore(state["removed"])
+        if "trained_on" in state:
+            self._trained_on.restore(state["trained_on"])
         self.method.restore(state["method"])
         self.scoreboard.restore(state["scoreboard"])
-        self.scoreboard.held_out.restore(held_out)
+        self.scoreboard.held_out.restore(held_out, state["settings"]["holdout"])
         trend = state["trend"] | {"widest": self.settings.eval_every}
         self.trend = msgspec.convert(trend, Trend, str_keys=True)
         self.collect_scores()
@@ -251,7 +281,7 @@ class Learner:
             self.samples_repeated += 1
             why = f"{sample.id!r} has been removed: to teach it again, give it another id"
             return Decision(Outcome.REPEATED, detail=why if key in self.removed else None)
-        split = self.take(pixels(), label, key, sample.split)
+        split = self.take(pixels(), label, key, sample.split, sample.id)
         self._ids.add(key)
         link = f"{self.stream_sha256}\n{sample.split or ''}\n{sample.label}\n".encode()
         self.stream_sha256 = hashlib.sha256(link + sample.image).hexdigest()

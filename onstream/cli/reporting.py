@@ -20,6 +20,7 @@ from onstream.cli.offline import (
     method_option,
 )
 from onstream.cli.options import configurable
+from onstream_core.doubt import copies
 
 if TYPE_CHECKING:
     from onstream_core.doubt.report import ModelReport
@@ -38,14 +39,21 @@ def report(config: OfflineConfig, test: Path | None, as_json: bool, own_method: 
 
     snapshot, counts = latest_snapshot(config, own_method), late_labels(config)
     found = ModelReport.on(judge_of(snapshot, counts, config), snapshot.version or None, counts)
+    assessment = snapshot.assessment
+    copy_ids = [*assessment.notes.copies] if assessment else []
     if test:
         from onstream.scoring import score_on_folder
 
         photos = {entry.name: entry.photos for entry in found.classes}
-        scored = score_on_folder(snapshot.model, photos, aliases(config), test, config.limits)
-        estimates = tuple(filter(None, (scored.accuracy, *found.estimates)))
+        trained_on = set(assessment.trained_on.tolist() if assessment else ())
+        scored, copy_ids = score_on_folder(
+            snapshot.model, photos, trained_on, aliases(config), test, config.limits
+        )
+        estimates = tuple(dict.fromkeys(filter(None, (scored.accuracy, *found.estimates))))
         scored = replace(scored, progress=found.progress, typos=found.typos)
         found = replace(found, **vars(scored), estimates=estimates)
+    if found.copies:
+        terminal.warn(copies.describe(copy_ids, found.copies))
     if as_json:
         click.echo(msgspec.json.format(msgspec.json.encode(found)))
     else:

@@ -1,6 +1,6 @@
 """What the learner stores with a snapshot, so that its answers can be judged and reported on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 import msgspec
@@ -46,6 +46,7 @@ class Notes(msgspec.Struct, frozen=True):
     unknown_from: float | None  # the strangeness that few photos of the known classes reach
     findings: Findings
     suspects: tuple[Suspect, ...]  # most suspect first
+    copies: tuple[str, ...] = ()  # the first ids of those that `findings.copies` counts
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +55,8 @@ class Assessment:
     references: Floats  # sketches of photos that were taught
     trials: Trials
     probe: Probe | None  # It gives the margins. Without one, the model's probabilities do.
+    # The fingerprints of the photos that the model has learned.
+    trained_on: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
 
     def pack(self) -> dict[str, Any]:
         return {
@@ -61,6 +64,7 @@ class Assessment:
             "references": self.references.astype(np.float16),
             "trials": self.trials._asdict(),
             "probe": self.probe and self.probe._asdict(),
+            "trained_on": self.trained_on,
         }
 
     @classmethod
@@ -70,6 +74,7 @@ class Assessment:
             tree["references"].astype(np.float32),
             Trials(**tree["trials"]),
             tree["probe"] and Probe(**tree["probe"]),
+            tree.get("trained_on", np.empty(0, np.int64)),
         )
 
 

@@ -63,6 +63,7 @@ class Findings:
     needs_photos: tuple[str, ...] = ()
     typos: tuple[Typo, ...] = ()
     progress: Progress | None = None
+    copies: int = 0  # test photos that are not scored, since they were trained on
 
     @classmethod
     def of(cls, photos: Mapping[str, int], marks: Marks, source: Source) -> Self:

@@ -1,7 +1,7 @@
 """Assesses a model on the labelled photos at hand. Nothing that it finds feeds back into training.
 
-A frozen backbone's head is cross-validated on all of them. A network that trains has seen the
-photos in its memory, so only held-out ones can score it.
+A test split gives the accuracy, if there is one. A frozen backbone's head is cross-validated on all
+the other photos. A network that trains has seen those in its memory, so held-out ones score it.
 """
 
 from collections.abc import Iterator, Sequence
@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec import structs
 from numpy.typing import NDArray
 
 from onstream_core.doubt import sketches
@@ -24,14 +25,16 @@ from onstream_core.doubt.assessment import (
 )
 from onstream_core.doubt.findings import Findings, Marks, Progress
 from onstream_core.doubt.verdicts import unknown_threshold
-from onstream_core.networks.model import Floats, Model
+from onstream_core.networks.model import CHUNK, Floats, Model
 from onstream_learner.evaluation.cross_validation import KernelRidge, Neighbours
 from onstream_learner.evaluation.held_out import Numbers, newest_of_each_class
+from onstream_learner.evaluation.scoreboard import Predictor
 
 MAX_FITTED = 3000  # photos in the cross-validation, whose cost grows with their cube
 MAX_SCORES = 4_000_000  # photos × classes, for the labels that are checked beyond those
 MAX_ENCODED = 500  # photos that go through a training network: of its memory, and again held out
 MAX_SUSPECTS = 2000
+MAX_NAMED_COPIES = 100
 BATCH = 2000
 FEWEST_FOR_PROGRESS = 40  # scored photos
 USEFUL_GAIN = 0.01  # in accuracy, from twice as many labels
@@ -47,10 +50,13 @@ class Photos(NamedTuple):
     def take(self, indices: Numbers) -> "Photos":
         return Photos([self.images[n] for n in indices], self.labels[indices], self.keys[indices])
 
+    def where(self, chosen: NDArray[np.bool]) -> "Photos":
+        return self.take(np.flatnonzero(chosen))
+
     def relabelled(self, labels: Sequence[int]) -> "Photos":
         """Replaces each label n with `labels[n]`, and leaves out the photos where that is −1."""
         new = np.array(labels, np.int64)[self.labels]
-        return self._replace(labels=new).take(np.flatnonzero(new >= 0))
+        return self._replace(labels=new).where(new >= 0)
 
     def newest(self, count: int) -> Numbers:
         """The indices of up to `count` photos, shared evenly among the classes."""
@@ -61,14 +67,29 @@ class Photos(NamedTuple):
         return Photos([*self.images, *other.images], labels, keys)
 
 
+class TestSplit(NamedTuple):
+    """The photos that came with split=test."""
+
+    photos: Photos
+    classes: list[str]  # the model's, and then any that it was never taught
+    head: Predictor | None  # the served model's, if the photos are kept as features
+    copies: list[str]  # the ids of those that are left out, since they were trained on
+
+
 class Material(NamedTuple):
     """A copy of what an assessment needs from the learner. Labels are indices in `photos`."""
 
     photos: dict[str, int]  # how many each of the model's classes was taught
     trained: Photos
-    held_out: Photos
+    held_out: Photos  # those that the learner chose itself
     blocks: list[int] | None  # the widths of the blocks of features, or None for pixels
     gain: float | None  # in held-out accuracy, since there were half as many samples
+    test: TestSplit
+    trained_on: Numbers  # fingerprints
+
+    @property
+    def test_of_known_classes(self) -> Photos:
+        return self.test.photos.where(self.test.photos.labels < len(self.photos))
 
 
 class Suspicions(NamedTuple):
@@ -84,11 +105,36 @@ class Suspicions(NamedTuple):
 
 def assess(model: Model, material: Material) -> Assessment | None:
     """Returns None if the learner keeps no photo."""
+    if not material.blocks:
+        material = material._replace(
+            held_out=material.held_out.then(material.test_of_known_classes)
+        )
     if not (material.trained.images or material.held_out.images):
         return None
     if material.blocks:
-        return _cross_validate(model, material, material.blocks)
-    return _score_held_out(model, material)
+        assessment = _cross_validate(model, material, material.blocks)
+    else:
+        assessment = _score_held_out(model, material)
+    findings, copies = assessment.notes.findings, material.test.copies
+    if material.test.photos.images and len(material.test.classes) > 1:
+        findings = replace(_score_test_split(model, material), progress=findings.progress)
+    notes = structs.replace(
+        assessment.notes,
+        findings=replace(findings, copies=len(copies)),
+        copies=tuple(copies[:MAX_NAMED_COPIES]),
+    )
+    return replace(assessment, notes=notes, trained_on=material.trained_on)
+
+
+def _score_test_split(model: Model, material: Material) -> Findings:
+    (images, truth, _), classes, head, _ = material.test
+    answers = [
+        (head or model).predict(np.stack(images[start : start + 16 * CHUNK])).argmax(1)
+        for start in range(0, len(images), 16 * CHUNK)
+    ]
+    marks = Marks(truth, np.concatenate(answers), np.ones(len(truth), np.float32))
+    taught = {name: material.photos.get(name, 0) for name in classes}
+    return Findings.of(taught, marks, Source.TEST_SET)
 
 
 def _cross_validate(model: Model, material: Material, blocks: list[int]) -> Assessment:
@@ -119,7 +165,7 @@ def _cross_validate(model: Model, material: Material, blocks: list[int]) -> Asse
     others = np.delete(np.arange(len(everything.labels)), chosen)[-(MAX_SCORES // classes) :]
     suspicions = [
         Suspicions.of(photos, ridge.without_itself()),
-        *_probe_in_batches(probe, everything.take(others)),
+        *_probe_in_batches(probe, everything.take(others).then(material.test_of_known_classes)),
     ]
     suspects = _most_suspect(suspicions, material.photos)
     notes = Notes(model.classes, neighbours.copy_distance, unknown_from, findings, suspects)

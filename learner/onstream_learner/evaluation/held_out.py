@@ -1,16 +1,19 @@
 """The held-out samples, which are used for evaluation and never trained on."""
 
+import json
+from collections import deque
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from onstream_core.doubt.copies import fingerprint
 from onstream_learner.state import State
 
 Numbers = NDArray[np.int64]
 
-COLUMNS = ("labels", "keys", "arrivals")
+COLUMNS = ("labels", "keys", "arrivals", "fingerprints")
 
 
 class View(NamedTuple):
@@ -29,6 +32,10 @@ class HeldOut:
         self.images: list[NDArray[Any]] = []  # by slot: pixels, or a frozen backbone's features
         self._table = np.zeros((len(COLUMNS), capacity), np.int64)
         self.changes = 0  # tells a checkpoint whether the set must be written again
+        self.test_ids: list[str | None] = []  # by slot: the id, if it came with split=test
+        self.test_changes = 0  # tells the publisher that the test split must be scored again
+        self.copies: dict[int, str] = {}  # from key to id: test photos that were also trained on
+        self.new_copies: deque[str] = deque(maxlen=capacity)  # ids, until the user has been told
 
     def __len__(self) -> int:
         return len(self.images)
@@ -44,20 +51,50 @@ class HeldOut:
     def keys(self) -> Numbers:
         return self._table[1, : len(self)]
 
-    def view(self) -> View:
-        return View([*self.images], *self._table[:, : len(self)].copy())
+    @property
+    def is_test(self) -> NDArray[np.bool]:
+        return np.array([name is not None for name in self.test_ids], bool)
 
-    def add(self, image: NDArray[Any], label: int, key: int) -> None:
-        labels, _, arrivals = self._table
+    def view(self) -> View:
+        return View([*self.images], *self._table[:3, : len(self)].copy())
+
+    def add(
+        self,
+        image: NDArray[Any],
+        label: int,
+        key: int,
+        fingerprint: int = 0,
+        test_id: str | None = None,
+    ) -> None:
+        labels, _, arrivals, _ = self._table
         if (slot := len(self)) < len(labels):
             self.images.append(image)
+            self.test_ids.append(test_id)
         else:
             class_size = np.bincount(np.append(labels, label))[labels]
             largest = np.flatnonzero(class_size == class_size.max())
             slot = int(largest[arrivals[largest].argmin()])
-            self.images[slot] = image
-        self._table[:, slot] = label, key, self.changes
+            self.images[slot], self.test_ids[slot] = image, test_id
+        self._table[:, slot] = label, key, self.changes, fingerprint
         self.changes += 1
+        self.test_changes += test_id is not None
+
+    def note_copy(self, key: int, test_id: str) -> None:
+        self.copies[key] = test_id
+        if len(self.copies) > self._table.shape[1]:
+            del self.copies[next(iter(self.copies))]
+        self.new_copies.append(test_id)
+        self.changes += 1
+        self.test_changes += 1
+
+    def drop_copies(self, fingerprint: int) -> bool:
+        """Drop the copies of a photo that is to be trained on. Returns whether there were any."""
+        chosen = self._table[3, : len(self)] == fingerprint
+        for slot in np.flatnonzero(chosen):
+            if test_id := self.test_ids[slot]:
+                self.note_copy(int(self.keys[slot]), test_id)
+        self.drop(chosen)
+        return bool(chosen.any())
 
     def relabel(self, chosen: NDArray[np.bool], label: int) -> None:
         self.labels[chosen] = label
@@ -65,12 +102,15 @@ class HeldOut:
 
     def remove(self, key: int) -> None:
         self.drop(self.keys == key)
+        if self.copies.pop(key, None):
+            self.changes += 1
 
     def drop(self, chosen: NDArray[np.bool]) -> None:
         if chosen.any():
             kept = np.flatnonzero(~chosen)
             self._table[:, : len(kept)] = self._table[:, kept]
             self.images = [self.images[slot] for slot in kept]
+            self.test_ids = [self.test_ids[slot] for slot in kept]
             self.changes += 1
 
     def state(self) -> State:
@@ -78,18 +118,38 @@ class HeldOut:
         return {name: torch.tensor(column) for name, column in columns} | {
             "images": torch.from_numpy(np.array(self.images)),
             "changes": self.changes,
+            "test_ids": json.dumps(self.test_ids),
+            "copies": json.dumps([*self.copies.items()]),
         }
 
-    def restore(self, state: State) -> None:
-        """If the capacity is now smaller, the oldest samples of the largest classes are dropped."""
+    def restore(self, state: State, holdout: float = 1.0) -> None:
+        """If the capacity is now smaller, the oldest samples of the largest classes are dropped.
+
+        `holdout` is the share of samples that the saved learner held out by their keys.
+        """
+        if "test_ids" not in state:
+            state = state | _inferred_origins(state, holdout)
+        test_ids, self.copies = json.loads(state["test_ids"]), dict(json.loads(state["copies"]))
         images, self.changes = state["images"].numpy(), state["changes"]
         table = np.stack([state[name].numpy() for name in COLUMNS])
         if len(images) > (capacity := self._table.shape[1]):
             kept = newest_of_each_class(table[0], table[2], capacity)
             images, table = images[kept], table[:, kept]
+            test_ids = [test_ids[slot] for slot in kept]
             self.changes += 1
-        self.images = list(images)
+        self.images, self.test_ids = list(images), test_ids
         self._table[:, : len(self)] = table
+
+
+def _inferred_origins(state: State, holdout: float) -> State:
+    """For a set that was stored without them. A key that `holdout` rejects shows a test split."""
+    images, keys = state["images"].numpy(), state["keys"].numpy()
+    test_id = "a test photo" if (keys >= holdout * 2**63).any() else None
+    return {
+        "fingerprints": torch.tensor([*map(fingerprint, images)], dtype=torch.int64),
+        "test_ids": json.dumps([test_id] * len(keys)),
+        "copies": "[]",
+    }
 
 
 def newest_of_each_class(labels: Numbers, arrivals: Numbers, count: int) -> Numbers:

@@ -85,6 +85,11 @@ class History(Struct):
             self.regular_until = None
         self._plot(point, max_points)
 
+    def withdraw_accuracy(self) -> None:
+        self.scored, self.recall, self.a_last = 0, {}, None
+        if self.curve:
+            self.curve[-1].accuracy = None
+
     def change_eval_every(self, old: int, new: int) -> None:
         """Reweight the past, so that each evaluation still counts for the samples that it spans."""
         if self.regular_accuracy.weight:

@@ -54,8 +54,21 @@ class Scoreboard:
         # [2, n]: each sample's arrival number, and its predicted class at the last KLR comparison.
         self._earlier = np.empty((2, 0), np.int64)
 
-    def hold(self, image: NDArray[Any], label: str, key: int) -> None:
-        self.held_out.add(image, self._number(label), key)
+    def hold(
+        self,
+        image: NDArray[Any],
+        label: str,
+        key: int,
+        fingerprint: int = 0,
+        test_id: str | None = None,
+    ) -> None:
+        self.held_out.add(image, self._number(label), key, fingerprint, test_id)
+
+    def drop_copies(self, fingerprint: int) -> None:
+        """If they were the last held-out samples, no evaluation will replace their scores."""
+        if self.held_out.drop_copies(fingerprint) and not len(self.held_out):
+            self.job.wait()
+            self.history.withdraw_accuracy()
 
     def holds(self, label: str) -> bool:
         return self._number(label) in self.held_out.labels

@@ -43,15 +43,17 @@ MAX_REPEATED_BYTES = 24_000
 
 
 class Steps(NamedTuple):
-    """The weights can change only when one of these counts does."""
+    """The weights, and their score on the test split, change only when one of these does."""
 
     samples: int = 0
     updates: int = 0
     corrections: int = 0
+    test_changes: int = 0
 
     @classmethod
     def of(cls, learner: Learner) -> "Steps":
-        return cls(learner.samples_seen, learner.updates, learner.corrections)
+        tests = learner.scoreboard.held_out.test_changes
+        return cls(learner.samples_seen, learner.updates, learner.corrections, tests)
 
 
 class Publisher:

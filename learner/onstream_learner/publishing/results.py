@@ -84,6 +84,7 @@ def write_result(loop: Loop, stream_settings: Mapping[str, Any]) -> dict[str, An
         "a_auc": history.a_auc,
         "a_last": history.a_last,
         "held_out": len(learner.scoreboard.held_out),
+        "test_copies": [*learner.scoreboard.held_out.copies.values()],
         "klr_avg": history.mean_klr.value,
         "kgr_avg": history.mean_kgr.value,
         **history.tasks.scores(),

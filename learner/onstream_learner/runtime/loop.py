@@ -12,6 +12,7 @@ import torch
 
 from onstream_core.background import BackgroundJob
 from onstream_core.config.settings import MB
+from onstream_core.doubt import copies
 from onstream_core.errors import BusError, SampleError, StateError
 from onstream_core.outages import StoppedError, retry_until_bus_returns
 from onstream_core.wire.records import Entry
@@ -31,6 +32,7 @@ POLL_SECONDS = 0.02
 # After a crash the learner reads the records since its checkpoint again, so Kafka must retain them.
 CHECKPOINT_BYTES = 250 * MB
 CORES = torch.get_num_threads()
+LOGGED_COPIES = 20
 MOST_THREADS = 8  # A small batch cannot keep more busy.
 
 log = logging.getLogger(__name__)
@@ -96,7 +98,7 @@ class Loop:
             self.position = checkpoint.position
         skip_gap = self.settings.skip_gap or self.settings.unattended
         self.reader = new_reader(samples, self.position, skip_gap=skip_gap)
-        self.checkpoint_failures = 0
+        self.checkpoint_failures = self._logged_copies = 0
         self._skipped = self.settings.skipped
         self._tried_at, self._tried_records = time.monotonic(), self.position.records
         self._bytes_since_tried = 0
@@ -157,7 +159,7 @@ class Loop:
                 raise SampleError("passed over with --skip-record")
             if self.reader.is_copy(entry):
                 return Decision()
-            return self.learner.apply(entry.record, decoded)
+            return self._name_copies(self.learner.apply(entry.record, decoded))
         except SampleError as error:
             listener.reject(entry, str(error))
             self.position.rejected += 1
@@ -165,6 +167,18 @@ class Loop:
         except Exception as error:
             error.add_note(f"If this recurs, try --skip-record {entry.partition}:{entry.offset}")
             raise
+
+    def _name_copies(self, decision: Decision) -> Decision:
+        """Tell the record's writer and the log of the test photos that it has shown up."""
+        if not (found := self.learner.scoreboard.held_out.new_copies):
+            return decision
+        note = copies.describe([*found], len(found))
+        found.clear()
+        self._logged_copies += 1
+        if self._logged_copies <= LOGGED_COPIES:
+            is_last = self._logged_copies == LOGGED_COPIES
+            log.warning("%s%s", note, ". `onstream report` counts any more" * is_last)
+        return decision._replace(detail="; ".join(filter(None, (decision.detail, note))))
 
     def _tick(self, listener: Listener, now: float) -> None:
         self.learner.collect_scores(wait=self.reader.ended)

@@ -68,6 +68,21 @@ def test_waiting_tells_what_became_of_a_write(live):
     assert outcome(teach(live, "b", "blue", 1001, split="train")) == (200, "learned")
 
 
+def test_a_test_split_is_reported_on_without_its_copies(live):
+    teach(live, "trained first", "red", 1000, split="train")
+    assert "'late' is a copy" in teach(live, "late", "red", 1000, split="test").json()["detail"]
+    teach(live, "early", "red", 1001, split="test")
+    assert "'early' is a copy" in teach(live, "t", "red", 1001, split="train").json()["detail"]
+    teach(live, "new", "red", 1002, split="test")
+
+    def estimate():
+        return live.get("/status").json()["estimate"] or {}
+
+    wait_for(lambda: live.get("/report").json().get("copies") == 2 and estimate().get("count") == 1)
+    assert estimate()["source"] == "test set"
+    assert live.get("/report").json()["accuracy"] == estimate()
+
+
 def test_without_a_learner_a_write_is_said_to_be_queued(api):
     reply = teach(api, "a", "red")
     assert (reply.status_code, reply.json()["outcome"]) == (202, "queued")

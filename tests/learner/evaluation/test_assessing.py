@@ -22,7 +22,7 @@ def test_every_method_is_assessed_and_that_changes_nothing(method):
     stream = [*records(30, 100, Split.TEST), *records(30, split=Split.TRAIN)]
     assessed, left_alone = (support.learner(stream, method=method, **QUICK) for _ in range(2))
     assessment = Assessment.unpack(assessment_of(assessed).pack())
-    assert assessment.notes.findings.accuracy.count == (60 if method == "frozen" else 30)
+    assert assessment.notes.findings.accuracy.count == 30
     model = assessed.model()
     known, strange = Judge(model, assessment, 0.95)(
         model.run(np.stack([support.pixels("red", 102), CHEQUERS]))

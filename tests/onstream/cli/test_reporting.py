@@ -1,4 +1,5 @@
 import json
+import threading
 
 import pytest
 from click.testing import CliRunner
@@ -6,6 +7,7 @@ from click.testing import CliRunner
 import support
 from commands import options
 from onstream.cli.main import cli
+from onstream_core.errors import DataError
 from onstream_core.wire.records import Retire
 from support import END, record, records
 
@@ -44,3 +46,59 @@ def test_a_test_set_may_keep_the_old_name_of_a_renamed_class(run, learn, tmp_pat
         (folder := tmp_path / "trusted" / label).mkdir(parents=True)
         (folder / "1.png").write_bytes(support.png(label, 1000))
     assert "Accuracy: 100.0%" in run("report", "--test", str(tmp_path / "trusted"))
+
+
+def invoke(*args):
+    return CliRunner().invoke(cli, [*map(str, args)], catch_exceptions=False).output
+
+
+def write_photos(folder, seeds):
+    for colour in "red", "blue":
+        (folder / colour).mkdir(parents=True)
+        for seed in seeds:
+            (folder / colour / f"{seed}.png").write_bytes(support.png(colour, seed))
+
+
+@pytest.fixture
+def experiment(tmp_path, monkeypatch):
+    """Runs on 20 training photos, and on the test photos of these seeds."""
+    monkeypatch.setattr("onstream.cli.experiments.stop_on_signals", threading.Event)
+
+    def experiment(test_seeds):
+        write_photos(tmp_path / "data" / "train", range(10))
+        write_photos(tmp_path / "data" / "test", test_seeds)
+        settings = options(support.TINY | {"method": "frozen"})
+        text = invoke("run", "--data", tmp_path / "data", "--out", tmp_path / "out", *settings)
+        return text, json.loads((tmp_path / "out" / "result.json").read_text())
+
+    return experiment
+
+
+def test_a_run_and_its_report_name_copies_and_leave_them_out(experiment, tmp_path):
+    text, result = experiment([0, 50, 51])
+    assert "final accuracy 100.0% (51% to 100%; held-out, n=4)" in text
+    assert sorted(name.split(":")[1] for name in result["test_copies"]) == [
+        "test/blue/0.png",
+        "test/red/0.png",
+    ]
+    for test in [], ["--test", tmp_path / "data"]:
+        text = invoke("report", "--state", tmp_path / "out", *test)
+        assert "Accuracy: 100.0% (51% to 100%; test set, n=4)" in text
+        assert "2 test photos are copies" in text
+        assert "test/red/0.png" in text
+    with pytest.raises(DataError, match=r"20 test photos are copies.*leaves none"):
+        invoke("report", "--state", tmp_path / "out", "--test", tmp_path / "data" / "train")
+
+
+def test_a_test_split_of_nothing_but_copies_gives_no_score(experiment):
+    text, result = experiment(range(10))
+    assert (result["a_last"], result["held_out"], result["recall"]) == (None, 0, {})
+    assert "20 test photos are copies" in text
+    assert "final accuracy" not in text
+
+
+def test_a_service_s_snapshot_knows_what_it_was_trained_on(run, tmp_path):
+    write_photos(tmp_path / "trusted", [0, 1000])  # Of these, only red 0 was taught.
+    text = run("report", "--test", str(tmp_path / "trusted"))
+    assert "test set, n=3" in text
+    assert "red/0.png" in text

@@ -12,6 +12,7 @@ const SOURCES = {
   "cross-validation": "Taught photos, each judged without itself and its near-copies. New places and cameras may do worse.",
   "held-out": "Taught photos that were kept out of training.",
   "late labels": "Answers that someone chose to label, which may be a biased choice.",
+  "test set": "The test split, which is never trained on. Copies of training photos are left out.",
 };
 
 function quality({ accuracy, estimates, progress, can_be_sure, target_precision }) {
