@@ -13,7 +13,6 @@ from PIL import Image
 from onstream_core import images
 from onstream_core.config.limits import Limits
 from onstream_core.errors import SampleError
-from onstream_core.wire.records import clean_label
 
 ImageLike = Image.Image | NDArray[Any] | torch.Tensor | bytes | str | os.PathLike[str]
 Label = str | int
@@ -43,12 +42,15 @@ def is_one_image(images: object) -> bool:
     return is_colour_array or isinstance(images, str | bytes | os.PathLike | Image.Image)
 
 
-def to_name(label: object, limits: Limits) -> str:
-    if isinstance(label, torch.Tensor | np.generic) and label.ndim == 0:
+def to_label(label: object) -> Label:
+    """Returns the plain `str`, `int` or `bool` that equals the label."""
+    if isinstance(label, torch.Tensor | np.generic | np.ndarray) and label.ndim == 0:
         label = label.item()
-    if not isinstance(label, str | numbers.Integral):
-        raise SampleError(f"a label is text or a whole number, not {label!r:.40}")
-    return clean_label(str(label), limits)
+    if isinstance(label, str):
+        return str.__str__(label)  # `str` would give an enum's name.
+    if isinstance(label, numbers.Integral):
+        return label if isinstance(label, bool) else int(label)
+    raise SampleError(f"a label is text or a whole number, not {label!r:.40}")
 
 
 def _from_array(image: object, bit_depth: int | None) -> Image.Image:

@@ -1,5 +1,6 @@
 """The learner, for use inside a Python program."""
 
+import json
 import os
 from collections.abc import Iterable
 from dataclasses import asdict
@@ -11,16 +12,17 @@ import torch
 from numpy.typing import NDArray
 
 import onstream_learner.learner
-from onstream.inputs import ImageLike, Label, is_one_image, to_name, to_pixels
+from onstream.inputs import ImageLike, Label, is_one_image, to_label, to_pixels
 from onstream_core.config.limits import Limits
 from onstream_core.config.settings import declarations, refuse_unknown
 from onstream_core.doubt.assessment import Assessment
+from onstream_core.doubt.copies import fingerprint
 from onstream_core.doubt.settings import VerdictSettings
 from onstream_core.doubt.verdicts import Judge
 from onstream_core.errors import SampleError, StateError
 from onstream_core.images import Pixels
 from onstream_core.snapshots import archive
-from onstream_core.wire.records import content_id, id_key
+from onstream_core.wire.records import clean_label
 from onstream_learner import plugins
 from onstream_learner.evaluation.assessing import assess
 from onstream_learner.methods import METHODS, find_method
@@ -30,7 +32,7 @@ from onstream_learner.training.method import Method
 
 
 class Answer(NamedTuple):
-    label: str | None  # the likeliest class, or None before anything is learned
+    label: Label | None  # the likeliest class, or None before anything is learned
     confidence: float
     verdict: str  # "sure", "unsure" or "unknown"
     novelty: float  # from 0 to 1; above 0.5, the verdict is "unknown"
@@ -40,7 +42,7 @@ class Learner:
     """An image classifier that learns one sample at a time, and can answer at any moment.
 
     An image is a PIL image, an array or tensor, the bytes of an image file, or a file's path.
-    A label is text; a whole number is taken as its text. New labels make new classes.
+    A label is text or a whole number, and comes back as it was taught. New labels make new classes.
 
     `settings` are the learning settings and limits of the command line, such as `method="sdp"` or
     `memory=2000`. `method` may also be a subclass of `onstream.Method`. Every sample is trained on,
@@ -55,15 +57,16 @@ class Learner:
         kind = find_method(chosen["method"]) if chosen else Method
         refuse_unknown(settings, declarations(kind.Settings) | declarations(Limits), "Learner()")
         self._core = _new_core({"holdout": 0.0} | chosen | settings)
+        self._labels: dict[str, Label] = {}  # by class name, which is always text
 
     def __repr__(self) -> str:
         method, classes = self._core.settings.method, len(self.classes)
         return f"<onstream.Learner {method}: {self.samples_seen} samples, {classes} classes>"
 
     @property
-    def classes(self) -> list[str]:
+    def classes(self) -> list[Label]:
         """The labels of the classes, in the order that they first appeared."""
-        return list(self._core.classes)
+        return [self._labels.get(name, name) for name in self._core.classes]
 
     @property
     def samples_seen(self) -> int:
@@ -87,23 +90,24 @@ class Learner:
         if isinstance(labels, str) or not isinstance(labels, Iterable):
             raise SampleError("learn_many needs a label for each image: give it a list of them")
         pixels = self._decode(images)
-        names = [to_name(label, self._core.limits) for label in labels]
+        names, new = self._name([*map(to_label, labels)])
         if len(pixels) != len(names):
             raise SampleError(f"there are {len(pixels)} images but {len(names)} labels")
         self._core.check_class_limit(set(names))
         self._assessment = None
+        self._labels |= new
         for image, name in zip(pixels, names, strict=True):
-            self._core.take(image, name, id_key(content_id(image.tobytes())))
+            self._core.take(image, name, fingerprint(image))
 
-    def predict_one(self, image: ImageLike) -> str | None:
+    def predict_one(self, image: ImageLike) -> Label | None:
         """Returns the likeliest class, or None before anything is learned."""
         return self.predict_many([image])[0]
 
-    def predict_many(self, images: Iterable[ImageLike]) -> list[str | None]:
+    def predict_many(self, images: Iterable[ImageLike]) -> list[Label | None]:
         classes = self.classes
         return [classes[row.argmax()] if classes else None for row in self._predict(images)]
 
-    def predict_proba_one(self, image: ImageLike) -> dict[str, float]:
+    def predict_proba_one(self, image: ImageLike) -> dict[Label, float]:
         """Returns each class's probability."""
         return dict(zip(self.classes, self._predict([image])[0].tolist(), strict=True))
 
@@ -121,10 +125,10 @@ class Learner:
         model = self._core.model()
         self._assessment = self._assessment or assess(model, self._core.material())
         judge = Judge(model, self._assessment, settings.target_precision)
-        outputs = model.run(np.stack(pixels))
+        outputs, classes = model.run(np.stack(pixels)), self.classes
         return [
-            Answer(*model.likeliest(row, 1)[0], judgement.verdict.value, judgement.novelty)
-            for row, judgement in zip(outputs.probabilities, judge(outputs), strict=True)
+            Answer(classes[row.argmax()], float(row.max()), judged.verdict.value, judged.novelty)
+            for row, judged in zip(outputs.probabilities, judge(outputs), strict=True)
         ]
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -168,6 +172,7 @@ class Learner:
     def _tree(self) -> dict[str, Any]:
         return {
             "limits": asdict(self._core.limits),
+            "labels": json.dumps(self._labels),
             "learner": self._core.state(),
             "held_out": self._core.scoreboard.held_out.state(),
         }
@@ -185,6 +190,21 @@ class Learner:
             changes["method"] = _name_of(method)
         core = _new_core(settings | tree["limits"] | changes)
         self._core = core.restore(tree["learner"], tree["held_out"])
+        self._labels = json.loads(tree.get("labels", "{}"))
+
+    def _name(self, labels: list[Label]) -> tuple[list[str], dict[str, Label]]:
+        """Returns each label's class name, and the labels that are new, by name."""
+        names = {label: name for name, label in self._labels.items()}  # True finds 1, as it equals
+        new: dict[str, Label] = {}
+        for label in labels:
+            if label not in names:
+                name = names[label] = clean_label(str(label), self._core.limits)
+                if (first := self._labels.get(name, new.setdefault(name, label))) != label:
+                    raise SampleError(
+                        f"the labels {first!a} and {label!a} differ, but name one class: "
+                        f"teach it as {first!a} every time"
+                    )
+        return [names[label] for label in labels], new
 
     def _decode(self, images: Iterable[ImageLike]) -> list[Pixels]:
         if is_one_image(images):

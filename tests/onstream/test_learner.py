@@ -83,8 +83,8 @@ def test_images_and_labels_must_pair_up(images, labels):
 
 def test_whole_numbers_are_labels_too():
     learner = new_learner()
-    learner.learn_many([BLUE] * 4, [7, np.int64(7), torch.tensor(7), "7"])
-    assert (learner.classes, learner.samples_seen) == (["7"], 4)
+    learner.learn_many([BLUE] * 4, [7, np.int64(7), torch.tensor(7), np.array(7)])
+    assert (learner.classes, learner.samples_seen) == ([7], 4)
 
 
 def test_a_loaded_learner_carries_on_exactly(trained, tmp_path):
