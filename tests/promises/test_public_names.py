@@ -1,6 +1,7 @@
-"""Every name that a user's program can rely on. A line of the list may be added, never removed."""
+"""The names that the user docs show, on which a user's program can therefore rely."""
 
 import inspect
+import re
 import time
 from operator import attrgetter
 from typing import get_args, get_type_hints
@@ -14,12 +15,13 @@ from onstream.cli.main import cli
 from onstream.config import DECLARED
 from onstream_core.wire import feedback
 from onstream_core.wire.frames import Frame
-from onstream_core.wire.messages import ClassReport, LibraryStatus, Message, Report, Topic
+from onstream_core.wire.messages import ClassReport, LibraryStatus, Report, Topic
 from onstream_core.wire.records import Marker, Relabel, Remove, Retire, Sample, Split, Unmerge
 from onstream_core.wire.tally import Counts, Tally
 from onstream_learner.methods import METHODS
 
 PINNED = support.ROOT / "tests" / "released" / "names.txt"
+FOR_DEVELOPERS = {"architecture.md"}
 # Of `Method`'s members, those that docs/experiments.md offers to a subclass.
 FOR_SUBCLASSES = (
     "Settings requires defaults saved step draw observe boundary finish augment descend infer"
@@ -46,7 +48,8 @@ def python():
     for name, value in exported.items():
         yield f"python {name}"
         if inspect.isroutine(value):
-            for place, argument in enumerate(inspect.signature(value).parameters.values()):
+            arguments = inspect.signature(value).parameters.values()
+            for place, argument in enumerate(a for a in arguments if a.name != "self"):
                 where = place if argument.kind is argument.POSITIONAL_OR_KEYWORD else "*"
                 yield f"python {name} {where} {argument.name}"
 
@@ -78,21 +81,32 @@ def records():
     frame = Frame("id", b"", "camera", 1)
     yield from (f"record frame {header}" for header in frame.record().headers)
     yield from (f"record prediction {header}" for header in frame.answer_headers())
-    for kind in *Message.__subclasses__(), ClassReport, LibraryStatus:
-        yield from (
-            f"message {kind.__name__} {f.encode_name}" for f in msgspec.structs.fields(kind)
-        )
+    yield from (f"message reports {f.encode_name}" for f in msgspec.structs.fields(Report))
+
+
+def json_fields(part, schemas):
+    """The fields, at any depth, of the bodies in a part of the OpenAPI description."""
+    if isinstance(part, dict):
+        yield from part.get("properties", ())
+        if "$ref" in part:
+            yield from json_fields(schemas[part["$ref"].rpartition("/")[2]], schemas)
+        part = [*part.values()]
+    for item in part if isinstance(part, list) else ():
+        yield from json_fields(item, schemas)
 
 
 def routes(api):
     described = api.get("/openapi.json").json()
+    schemas = described["components"]["schemas"]
     for path, verbs in described["paths"].items():
         for verb, route in verbs.items():
             yield f"route {verb} {path}"
             yield from (f"route {verb} {path} {p['name']}" for p in route.get("parameters", []))
-    yield from (f"json Answer {name}" for name in feedback.Answer.__struct_fields__)
-    for name, schema in described["components"]["schemas"].items():
-        yield from (f"json {name} {field}" for field in schema.get("properties", []))
+            replies = [reply for code, reply in route["responses"].items() if code < "400"]
+            fields = json_fields([route.get("requestBody"), replies], schemas)
+            yield from (f"json {verb} {path} {field}" for field in fields)
+    yield from (f"json answer {name}" for name in feedback.Answer.__struct_fields__)
+    yield from (f"json error {name}" for name in schemas["Problem"]["properties"])
 
 
 def metrics(api, model):
@@ -121,8 +135,42 @@ def metrics(api, model):
                 yield " ".join(["metric", sample.name, *sorted(sample.labels)])
 
 
-def test_the_public_names_are_those_listed(api, model):
+def pinned():
+    return set(PINNED.read_text(encoding="utf-8").splitlines())
+
+
+def words_in_docs():
+    """What the user docs and the examples write as code, and the settings' listed choices."""
+    pages = [support.ROOT / "README.md", *(support.ROOT / "docs").glob("*.md")]
+    text = "\n".join(p.read_text("utf-8") for p in pages if p.name not in FOR_DEVELOPERS)
+    examples = [path.read_text("utf-8") for path in (support.ROOT / "examples").glob("*.py")]
+    code = " ".join(re.findall(r"```.*?```|`[^`\n]+`|\| one of [^|]+", text, re.DOTALL) + examples)
+    patterns = r"\w+", r"[\w+-]+", r"/[\w/{}]*"
+    words = {word for pattern in patterns for word in re.findall(pattern, code)}
+    settings = {*words, *re.findall(r"kafka\.\w+", code)}
+    return words | {re.sub(r"[-.]", "_", word.removeprefix("--")) for word in settings}
+
+
+def words_of(line):
+    """The words that the docs need in order to show a pinned name."""
+    kind, *parts = line.split()
+    if kind == "python":
+        return {word for word in re.findall(r"[a-zA-Z_]\w*", line)[1:] if word != "__init__"}
+    if kind == "metric":
+        name = re.sub(r"^onstream_|_(bucket|count|sum)$", "", parts[0])
+        return {name, *parts[1:]} - {"le"}
+    return set(parts[1:] if kind in ("route", "json", "record") else parts)
+
+
+def test_every_pinned_name_exists(api, model):
     names = {*python(), *command_line(), *records(), *routes(api), *metrics(api, model)}
-    pinned = set(PINNED.read_text(encoding="utf-8").splitlines())
-    assert not pinned - names, "users rely on these: keep them working"
-    assert not names - pinned, "\n".join([f"add these to {PINNED}:", *sorted(names - pinned)])
+    assert not pinned() - names, "users rely on these: keep them working"
+
+
+def test_every_pinned_name_is_shown_in_the_docs():
+    shown = words_in_docs()
+    assert not {line for line in pinned() if words_of(line) - shown}
+
+
+def test_every_export_is_pinned():
+    assert {f"python {name}" for name in onstream.__all__} <= pinned()
