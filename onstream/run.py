@@ -27,7 +27,7 @@ class StreamLog:
 
     def __init__(self, stream: Stream) -> None:
         if stream.settings.loop:
-            raise SettingError("a stream that loops has no end, and so no result: leave out --loop")
+            raise SettingError("a stream that loops has no end, and so no result: set loop=false")
         self._stream = stream
         self.identity = stream.identity
 

@@ -20,7 +20,7 @@ Every setting can be given in these ways. The first that is present wins.
 
 | Way | Example |
 |---|---|
-| Its own flag, for those shown with `--` | `--batch-size 32` |
+| Its own flag, for those shown with `--`, on the commands that use it | `--batch-size 32` |
 | `--set` | `--set batch_size=32` |
 | A variable | `ONSTREAM_BATCH_SIZE=32` |
 | A UTF-8 TOML file, named by `--config` | `batch_size = 32` |

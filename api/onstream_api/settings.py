@@ -2,7 +2,7 @@
 
 import re
 
-from onstream_core.config.settings import Names, Settings, setting
+from onstream_core.config.settings import Job, Names, Settings, setting
 from onstream_core.doubt.settings import VerdictSettings
 from onstream_core.errors import SettingError
 from onstream_core.library.settings import LibraryConfig
@@ -39,6 +39,6 @@ class ServerSettings(Settings):
             raise SettingError("the token must be ASCII, with no spaces, and not empty")
 
 
-class ApiConfig(LibraryConfig):
+class ApiConfig(LibraryConfig, does=(Job.CHECK_LABELS, Job.USE_SNAPSHOTS)):
     server: ServerSettings
     verdicts: VerdictSettings

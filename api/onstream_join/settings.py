@@ -1,7 +1,7 @@
 """The join's settings. Importing them does not import Faust."""
 
 from onstream_core.bus import ServiceConfig
-from onstream_core.config.settings import Settings, setting
+from onstream_core.config.settings import Job, Settings, setting
 
 
 class JoinSettings(Settings):
@@ -13,5 +13,5 @@ class JoinSettings(Settings):
     max_pending: int = setting(200_000, "Ids that wait, in each partition.", low=1)
 
 
-class JoinConfig(ServiceConfig):
+class JoinConfig(ServiceConfig, does=(Job.CHECK_LABELS,)):
     join: JoinSettings

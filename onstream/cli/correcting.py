@@ -10,6 +10,7 @@ from onstream.cli.operating import existing_bus
 from onstream.cli.options import configurable
 from onstream_core.bus import Bus
 from onstream_core.bus.tail import Tail
+from onstream_core.config.settings import Job
 from onstream_core.errors import SampleError
 from onstream_core.library.settings import LibraryConfig
 from onstream_core.wire.messages import Claim, Report
@@ -25,7 +26,12 @@ POLL_SECONDS = 0.05
 REPORTS_READ = 16  # at each poll
 BATCH = 100  # corrections that are sent before waiting, so that one report holds their receipts
 
-with_library = configurable(LibraryConfig)
+
+class LabellingConfig(LibraryConfig, does=(Job.CHECK_LABELS,)):
+    pass
+
+
+with_library, with_labels = configurable(LibraryConfig), configurable(LabellingConfig)
 
 
 class Waiter:
@@ -106,7 +112,7 @@ def say_queued(waiter: Waiter) -> None:
 @click.command()
 @click.argument("sample", metavar="ID")
 @click.argument("label")
-@with_library
+@with_labels
 def relabel(config: LibraryConfig, sample: str, label: str) -> None:
     """Change a sample's label."""
     correct(config, Relabel(sample, label))
@@ -123,7 +129,7 @@ def remove(config: LibraryConfig, samples: tuple[str, ...]) -> None:
 @click.command()
 @click.argument("label")
 @click.argument("into")
-@with_library
+@with_labels
 def merge(config: LibraryConfig, label: str, into: str) -> None:
     """Merge the class LABEL into the class INTO, or rename it."""
     correct(config, Retire(label, into))
@@ -131,7 +137,7 @@ def merge(config: LibraryConfig, label: str, into: str) -> None:
 
 @click.command()
 @click.argument("label")
-@with_library
+@with_labels
 def unmerge(config: LibraryConfig, label: str) -> None:
     """Undo the merge of the class LABEL."""
     with existing_bus(config) as bus:

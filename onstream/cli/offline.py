@@ -9,9 +9,9 @@ import click
 from onstream import terminal
 from onstream.cli.options import configurable
 from onstream.cli.samples import export_library
-from onstream_core.bus import has_bus, open_bus
+from onstream_core.bus import ServiceConfig, has_bus, open_bus
 from onstream_core.bus.tail import Tail
-from onstream_core.config.settings import Values
+from onstream_core.config.settings import Job, Values
 from onstream_core.control import Catalogue
 from onstream_core.doubt.settings import VerdictSettings
 from onstream_core.errors import StateError
@@ -28,9 +28,16 @@ method_option = click.option(
 )
 
 
-class OfflineConfig(LibraryConfig):
-    verdicts: VerdictSettings
+class OfflineConfig(ServiceConfig, does=(Job.USE_SNAPSHOTS,)):
     given: Values  # for `method`, which may name a user's own
+
+
+class JudgingConfig(OfflineConfig):
+    verdicts: VerdictSettings
+
+
+class ExportConfig(OfflineConfig, LibraryConfig):
+    pass
 
 
 def latest_snapshot(config: OfflineConfig, own_method: str | None) -> "Snapshot":
@@ -84,7 +91,7 @@ def aliases(config: OfflineConfig) -> dict[str, str]:
         return (bus.latest(Report) or Report()).aliases
 
 
-def judge_of(snapshot: "Snapshot", counts: Counts, config: OfflineConfig) -> "Judge":
+def judge_of(snapshot: "Snapshot", counts: Counts, config: JudgingConfig) -> "Judge":
     from onstream_core.doubt.verdicts import Judge
 
     precision = config.verdicts.target_precision
@@ -95,8 +102,8 @@ def judge_of(snapshot: "Snapshot", counts: Counts, config: OfflineConfig) -> "Ju
 @click.option("--out", type=Path, default="model.onnx", metavar="FILE", help="[model.onnx]")
 @click.option("--samples", type=Path, metavar="DIR", help="Write the library here, and no model.")
 @method_option
-@configurable(OfflineConfig)
-def export(config: OfflineConfig, out: Path, samples: Path | None, own_method: str | None) -> None:
+@configurable(ExportConfig)
+def export(config: ExportConfig, out: Path, samples: Path | None, own_method: str | None) -> None:
     """Write the model in --state as ONNX, or its samples as class folders."""
     if samples:
         export_library(config, samples.expanduser())

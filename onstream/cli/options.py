@@ -25,7 +25,8 @@ def configurable(
     With `prints_config`, the command handles `--print-config` itself, as a keyword argument.
     """
     groups = [group for group in config.GROUPS if group in kind.groups()]
-    flagged = {name: item for g in groups for name, item in declarations(g).items() if item.flag}
+    declared = {name: item for group in groups for name, item in declarations(group).items()}
+    flagged = {name: item for name, item in declared.items() if kind.has_flag(item)}
 
     def options() -> Iterator[Callable[[Command], Command]]:
         for name, item in flagged.items():

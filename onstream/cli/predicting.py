@@ -13,7 +13,7 @@ from rich.text import Text
 
 from onstream import terminal
 from onstream.cli.offline import (
-    OfflineConfig,
+    JudgingConfig,
     judge_of,
     late_labels,
     latest_snapshot,
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from onstream_core.doubt.verdicts import Judge, Judgement
 
 
-class PredictConfig(OfflineConfig):
+class PredictConfig(JudgingConfig):
     frames: FrameSettings
 
 

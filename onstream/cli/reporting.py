@@ -12,7 +12,7 @@ from rich.text import Text
 
 from onstream import terminal
 from onstream.cli.offline import (
-    OfflineConfig,
+    JudgingConfig,
     aliases,
     judge_of,
     late_labels,
@@ -32,8 +32,8 @@ LISTED = 10  # lines of each list; --json gives them all
 @click.option("--test", type=Path, metavar="DIR", help="Score the model on these labelled photos.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, as `GET /report` gives it.")
 @method_option
-@configurable(OfflineConfig)
-def report(config: OfflineConfig, test: Path | None, as_json: bool, own_method: str | None) -> None:
+@configurable(JudgingConfig)
+def report(config: JudgingConfig, test: Path | None, as_json: bool, own_method: str | None) -> None:
     """Say how accurate the model in --state is, and which classes need work."""
     from onstream_core.doubt.report import ModelReport
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from onstream_core.bus import ServiceConfig
-from onstream_core.config.settings import Settings, setting
+from onstream_core.config.settings import Job, Settings, setting
 from onstream_core.errors import SettingError
 
 Order = Literal[
@@ -43,17 +43,26 @@ class StreamSettings(Settings):
         "test", "The split to evaluate on. Tune on val.", flag=True
     )
     rate: float = setting(
-        0.0, "Training samples to publish each second. 0 means no limit.", low=0, flag=True
+        0.0,
+        "Training samples to publish each second. 0 means no limit.",
+        low=0,
+        flag=Job.PUBLISH_DATA,
     )
-    loop: bool = setting(False, "Repeat the training samples, or a video, without end.", flag=True)
+    loop: bool = setting(
+        False, "Repeat the training samples, or a video, without end.", flag=Job.PUBLISH_DATA
+    )
     watch: bool = setting(
-        False, "Keep learning new photos, and follow changes to their labels.", flag=True
+        False,
+        "Keep learning new photos, and follow changes to their labels.",
+        flag=Job.PUBLISH_DATA,
     )
     unlearn_deleted: bool = setting(
         False, "With --watch, remove the sample of a photo that is deleted from the folder."
     )
     seed: int = setting(0, "Seeds the stream and the learner.", low=0, flag=True)
-    resend: bool = setting(False, "Publish from the start, even if it was sent before.", flag=True)
+    resend: bool = setting(
+        False, "Publish from the start, even if it was sent before.", flag=Job.PUBLISH_DATA
+    )
     class_level: ClassLevel | None = setting(
         None, "Take the classes from the top or the deepest folders, and not from a label file."
     )
@@ -139,7 +148,7 @@ class FrameSettings(Settings):
         return crops
 
 
-class ProducerConfig(ServiceConfig):
+class ProducerConfig(ServiceConfig, does=(Job.PUBLISH_DATA,)):
     stream: StreamSettings
     cameras: CameraSettings
     frames: FrameSettings

@@ -3,6 +3,7 @@
 from onstream_core.bus.kafka_settings import KafkaSettings
 from onstream_core.config.base import Config
 from onstream_core.config.limits import Limits
+from onstream_core.config.settings import Job
 from onstream_core.config.storage import Storage
 
 
@@ -11,5 +12,5 @@ class BusConfig(Config):
     kafka: KafkaSettings
 
 
-class ServiceConfig(BusConfig):
+class ServiceConfig(BusConfig, does=(Job.USE_BUS,)):
     limits: Limits

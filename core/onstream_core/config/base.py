@@ -2,9 +2,9 @@
 
 import typing
 from dataclasses import dataclass, fields
-from typing import Annotated, Any, Self, dataclass_transform
+from typing import Annotated, Any, ClassVar, Self, dataclass_transform
 
-from onstream_core.config.settings import Settings, Values
+from onstream_core.config.settings import Declaration, Job, Settings, Values
 
 
 @dataclass_transform(kw_only_default=True, frozen_default=True)
@@ -14,9 +14,14 @@ class Config:
 
     A field of type `Values` receives the settings as the user gave them, for a group that presets
     complete later. `Annotated[Values, Group]` names that group.
+
+    A subclass does the jobs of its bases, and those that it names with `does`.
     """
 
-    def __init_subclass__(cls) -> None:
+    jobs: ClassVar[frozenset[Job]] = frozenset()
+
+    def __init_subclass__(cls, does: tuple[Job, ...] = ()) -> None:
+        cls.jobs = frozenset(does).union(*(b.jobs for b in cls.__bases__ if issubclass(b, Config)))
         dataclass(frozen=True, kw_only=True, repr=False)(cls)  # The values may hold secrets.
 
     @classmethod
@@ -24,6 +29,10 @@ class Config:
         """Checks every group's settings, and ignores those that belong to other services."""
         picked = {group: group.pick(values) for group in cls.groups()}
         return cls(**{name: picked.get(kind, values) for name, kind in cls._types().items()})
+
+    @classmethod
+    def has_flag(cls, setting: Declaration) -> bool:
+        return setting.flag is True or setting.flag in cls.jobs
 
     @classmethod
     def groups(cls) -> list[type[Settings]]:

@@ -1,6 +1,6 @@
 """The settings that decide which samples every service accepts, and how it reads them."""
 
-from onstream_core.config.settings import Names, Settings, setting
+from onstream_core.config.settings import Job, Names, Settings, setting
 
 
 class Limits(Settings):
@@ -24,4 +24,4 @@ class Limits(Settings):
     )
     max_label_length: int = setting(256, "Most characters in a label or an id.", low=1)
     max_classes: int = setting(10_000, "Most classes.", low=1)
-    allowed_labels: Names | None = setting(None, "Refuse every other label.", flag=True)
+    allowed_labels: Names | None = setting(None, "Refuse every other label.", flag=Job.CHECK_LABELS)

@@ -7,6 +7,7 @@ import typing
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from difflib import get_close_matches
+from enum import Enum, auto
 from typing import Any, Literal, Self, dataclass_transform
 
 import msgspec
@@ -19,16 +20,29 @@ Values = dict[str, Any]  # the settings that were given, by name
 MB = 1_000_000
 
 
+class Job(Enum):
+    """Something that only some of the commands with a group of settings do."""
+
+    USE_BUS = auto()
+    PUBLISH_DATA = auto()
+    LEARN_FROM_BUS = auto()
+    USE_SNAPSHOTS = auto()
+    CHECK_LABELS = auto()
+
+
 def setting(
     default: Any,
     doc: str,
     *,
     low: float | None = None,
     high: float = math.inf,
-    flag: bool = False,
+    flag: bool | Job = False,
     secret: bool = False,
 ) -> Any:
-    """Declares a setting. Bounds are inclusive, and `flag` gives it a command-line option."""
+    """Declares a setting. Bounds are inclusive, and `flag` gives it a command-line option.
+
+    If `flag` is a job, only the commands whose config does that job have the option.
+    """
     metadata = {"doc": doc, "low": low, "high": high, "flag": flag, "secret": secret}
     return field(default=default, repr=not secret, metadata=metadata)
 
@@ -53,7 +67,7 @@ class Declaration:
     doc: str = ""
     low: float | None = None
     high: float = math.inf
-    flag: bool = False
+    flag: bool | Job = False
     secret: bool = False
 
     @property

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from onstream_core.config.settings import Settings, setting
+from onstream_core.config.settings import Job, Settings, setting
 from onstream_core.errors import SettingError
 
 BROKER = r"([\w.-]+|\[[\w:.]+\])(:\d{1,5})?"
@@ -13,14 +13,18 @@ KAFKA_URL = rf"kafka://(?P<brokers>{BROKER}(, ?{BROKER})*)/?"
 class Storage(Settings):
     """The state folder and the bus"""
 
-    state: str = setting("onstream-state", "Folder for checkpoints and snapshots.", flag=True)
+    state: str = setting(
+        "onstream-state", "Folder for checkpoints and snapshots.", flag=Job.USE_BUS
+    )
     bus: str | None = setting(
         None,
         "kafka://HOST:PORT[,…], or a folder for the embedded log. Default: STATE/bus.",
-        flag=True,
+        flag=Job.USE_BUS,
     )
     snapshots: str | None = setting(
-        None, "A folder or an fsspec URL for the models. Default: STATE/snapshots.", flag=True
+        None,
+        "A folder or an fsspec URL for the models. Default: STATE/snapshots.",
+        flag=Job.USE_SNAPSHOTS,
     )
     topic_prefix: str = setting("onstream", "Topics are named PREFIX.samples and so on.")
     max_unread_mb: float = setting(

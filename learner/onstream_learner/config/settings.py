@@ -4,7 +4,7 @@ import os
 import re
 from typing import Literal
 
-from onstream_core.config.settings import Settings, declarations, setting
+from onstream_core.config.settings import Job, Settings, declarations, setting
 from onstream_core.errors import SettingError
 from onstream_learner.config.training import SET_BY_METHOD, TrainingSettings
 from onstream_learner.methods.settings import MethodSettings
@@ -41,12 +41,12 @@ class LoopSettings(Settings):
     skip_gap: bool = setting(
         False,
         "If records have expired or the topic is new, continue from what it holds.",
-        flag=True,
+        flag=Job.LEARN_FROM_BUS,
     )
     unattended: bool = setting(
         False,
         "Never wait for a person: skip gaps, and keep the saved settings if the given ones differ.",
-        flag=True,
+        flag=Job.LEARN_FROM_BUS,
     )
     skip_record: str | None = setting(
         None, "Reject the record at [PARTITION:]OFFSET without reading it.", flag=True
@@ -60,7 +60,7 @@ class LoopSettings(Settings):
         "Withhold a model whose accuracy is this far below the best recent one: 0.05 is 5 points.",
         low=0,
         high=1,
-        flag=True,
+        flag=Job.LEARN_FROM_BUS,
     )
     threads: int | None = setting(
         None,

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from onstream_core.config.settings import Settings, setting
+from onstream_core.config.settings import Job, Settings, setting
 
 SET_BY_METHOD = "The method sets the default."
 
@@ -54,7 +54,11 @@ class GeneralSettings(Settings):
         flag=True,
     )
     holdout: float = setting(
-        0.1, "Share of samples without a split that is held out.", low=0, high=0.9, flag=True
+        0.1,
+        "Share of samples without a split that is held out.",
+        low=0,
+        high=0.9,
+        flag=Job.LEARN_FROM_BUS,
     )
     id_window: int = setting(200_000, "Recent ids that are remembered, to ignore repeats.", low=1)
 
