@@ -29,4 +29,5 @@ USER 1000
 WORKDIR /state
 EXPOSE 8000
 ENTRYPOINT ["onstream"]
+# `docker run -p` opens the port to the network, so this makes a token and prints a link with it.
 CMD ["demo", "--host=0.0.0.0"]

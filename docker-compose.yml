@@ -133,7 +133,8 @@ services:
     command: [serve, --host=0.0.0.0, --port=8000]
     environment:
       <<: *environment
-      ONSTREAM_TOKEN: ${ONSTREAM_TOKEN:-}
+      # The port is published on loopback only. Before you change that, take out `off`.
+      ONSTREAM_TOKEN: ${ONSTREAM_TOKEN:-off}
     ports: ["127.0.0.1:${API_PORT:-8000}:8000"]
     # SQLite's readers write its lock files.
     volumes: ["library:/library", "snapshots:/snapshots:ro"]

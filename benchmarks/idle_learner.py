@@ -20,7 +20,13 @@ from onstream_core.bus import Bus, BusConfig, open_bus
 from onstream_core.wire.messages import Report, Topic
 from onstream_core.wire.records import Sample, Split
 
-SETTINGS = {"device": "cpu", "image_size": 8, "updates_per_sample": 0, "checkpoint_seconds": 5}
+SETTINGS = {
+    "preset": "cpu",
+    "device": "cpu",
+    "image_size": 8,
+    "updates_per_sample": 0,
+    "checkpoint_seconds": 5,
+}
 SETTLE_SECONDS = 20  # for the last checkpoint and snapshot
 
 

@@ -74,7 +74,7 @@ def decoding_seconds(files: list[bytes]) -> float:
 def measure(data: str, release: dict[str, str]) -> None:
     stream = Stream(StreamSettings(data=data), Limits())
     files = [record.value for n in range(len(stream)) if (record := stream.record(n)).value]
-    run = ["-m", "onstream", "run", f"--data={data}", "--device=cpu", *NO_TRAINING]
+    run = ["-m", "onstream", "run", f"--data={data}", "--preset=cpu", "--device=cpu", *NO_TRAINING]
     timers = {
         "onstream": lambda: learning_seconds(run, {}),
         "Pillow, decoding only": lambda: decoding_seconds(files),

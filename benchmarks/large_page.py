@@ -28,7 +28,12 @@ from onstream_core.wire.messages import Topic
 from onstream_core.wire.records import Sample
 
 CLASSES, SAMPLES, FRAMES, TURNS = 1000, 100_000, 2000, 5
-LEARNER = {"updates_per_sample": 0.002, "fixed_lambda": 1, "eval_every": SAMPLES // 4}
+LEARNER = {
+    "preset": "cpu",
+    "updates_per_sample": 0.002,
+    "fixed_lambda": 1,
+    "eval_every": SAMPLES // 4,
+}
 FLAGS = ["--disable-background-networking", "--disable-component-update", "--no-proxy-server"]
 # What is on the screen once a view has its content.
 CONTENT = {

@@ -1,11 +1,10 @@
 """Runs the API as a service: the HTTP server, the threads that work beside it, and bus polling."""
 
-import logging
 import socket
 import threading
 import time
 from contextlib import suppress
-from ipaddress import ip_address
+from dataclasses import replace
 
 from threadpoolctl import threadpool_limits
 
@@ -13,6 +12,7 @@ from onstream_api.app import create_app
 from onstream_api.context import Context
 from onstream_api.http.server import Server
 from onstream_api.settings import ApiConfig
+from onstream_api.tokens import token_for
 from onstream_core.bus import open_bus
 from onstream_core.errors import BusDownError, OnstreamError
 from onstream_core.images.budget import return_large_blocks_when_freed
@@ -23,19 +23,12 @@ from onstream_core.wire.messages import Topic
 POLL_SECONDS = 0.1
 OUTAGE_POLL_SECONDS = 0.5
 
-log = logging.getLogger(__name__)
-
 
 def serve(config: ApiConfig, stop: threading.Event, listener: socket.socket) -> None:
     """Serve on `listener` until `stop` is set. This thread polls the bus and loads models."""
     return_large_blocks_when_freed()
-    settings = config.server
+    settings = replace(config.server, token=token_for(config, listener))
     threadpool_limits(1, "blas")  # After each product, more threads would spin on every core.
-    if not (settings.token or ip_address(listener.getsockname()[0]).is_loopback):
-        log.warning(
-            "anyone who can reach %s can teach this API and see its images: set ONSTREAM_TOKEN",
-            settings.host,
-        )
     with open_bus(config) as bus, open_bus(config) as frames_bus:
         store, library = SnapshotStore(config.storage), open_library(config)
         context = Context(bus, frames_bus, store, library, settings, config.verdicts, config.limits)

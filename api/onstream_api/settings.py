@@ -7,6 +7,9 @@ from onstream_core.doubt.settings import VerdictSettings
 from onstream_core.errors import SettingError
 from onstream_core.library.settings import LibraryConfig
 
+TOKEN_FORMAT = re.compile(r"[!-~]+")
+NO_TOKEN = "off"
+
 
 class ServerSettings(Settings):
     """The API"""
@@ -16,7 +19,10 @@ class ServerSettings(Settings):
         8000, "Port to listen on. 0 picks a free one.", low=0, high=65535, flag=True
     )
     token: str | None = setting(
-        None, "Bearer token required to change anything or see images.", flag=True, secret=True
+        None,
+        "Bearer token to change anything or see images, or `off`. Default: made, beyond loopback.",
+        flag=True,
+        secret=True,
     )
     allowed_hosts: Names | None = setting(None, "Domain names at which browsers use the API.")
     record_predictions: bool = setting(True, "Record each prediction for a late label.")
@@ -35,7 +41,7 @@ class ServerSettings(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.token is not None and not re.fullmatch(r"[!-~]+", self.token):
+        if self.token is not None and not TOKEN_FORMAT.fullmatch(self.token):
             raise SettingError("the token must be ASCII, with no spaces, and not empty")
 
 

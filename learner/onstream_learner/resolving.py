@@ -12,8 +12,8 @@ from onstream_core.config.settings import declarations
 from onstream_core.errors import SettingError, StateError
 from onstream_core.networks import features, pretrained
 from onstream_core.networks.classifier import BACKBONES
-from onstream_learner.config.presets import PRESETS
-from onstream_learner.config.settings import EvaluationSettings, LearnerSettings
+from onstream_learner.config.presets import MODEL_CHOICES, PRESETS
+from onstream_learner.config.settings import METHOD_CHOICES, EvaluationSettings, LearnerSettings
 from onstream_learner.devices import Cuda, find_device
 from onstream_learner.memory import capacity
 from onstream_learner.methods import METHODS, find_method
@@ -24,6 +24,8 @@ RELEARN = "teach the library to a new learner with --relearn"
 HARDWARE = {"device", "cuda_graph"}
 # A preset only supplies the values of other settings, and those are compared by themselves.
 FREE_ON_RESUME = {"preset", "id_window", "max_features", *declarations(EvaluationSettings)}
+CHOSEN_BY_BACKBONE = {"image_size", "learning_rate", "optimizer", "features"}
+# A stored run goes on, and counts as the same run, with the value that it was begun with.
 FORMER_DEFAULTS = {"frozen": {"features": "last"}, "sdp": {"long_policy": "balanced"}}
 
 log = logging.getLogger(__name__)
@@ -90,15 +92,15 @@ def resume(
     A setting that shapes the weights and is not given keeps its saved value, so a state outlives
     a change of defaults. One that is given differently is refused, or with `keep_saved` ignored.
     """
-    settings = as_new = resolve(given)
     # A user's method is code, which runs only when the user names it.
     if saved["method"] not in METHODS and given.get("method") != saved["method"]:
-        check_fit(settings, saved, folder, RELEARN)
-    trained_with = {
-        name: value for name, value in saved.items() if name not in HARDWARE | FREE_ON_RESUME
-    } | {"preset": saved["preset"]}
+        check_fit(resolve(given), saved, folder, RELEARN)
+    trained_with = _trained_with(saved)
     if given.get("preset", saved["preset"]) == saved["preset"]:
         settings = resolve(trained_with | dict(given))
+        as_new = resolve({name: saved[name] for name in MODEL_CHOICES} | dict(given))
+    else:
+        settings = as_new = resolve(given)
     if keep_saved and (misfits := _misfits(settings, saved)):
         log.warning(
             "%s was learned with %s, and keeps the saved settings until you use --relearn",
@@ -110,6 +112,47 @@ def resume(
     if kept := _misfits(settings, asdict(as_new)):
         log.warning("resuming with the saved %s", ", ".join(f"{k}={v}" for k, v in kept.items()))
     return settings
+
+
+def resolve_relearning(
+    given: Mapping[str, Any], saved: Mapping[str, Any] | None
+) -> LearnerSettings:
+    """Keeps the saved settings, except those that are given or that a new choice decides.
+
+    Another preset, method or backbone decides what it would choose, and what the old one chose.
+    """
+    if not saved:
+        return resolve(given)
+    old, new = PRESETS[saved["preset"]], PRESETS[given.get("preset", saved["preset"])]
+    kept, replaced = _trained_with(saved), set[str]()
+    if new is old:
+        chosen = LearnerSettings.pick({name: saved[name] for name in MODEL_CHOICES} | dict(given))
+    else:
+        chosen = LearnerSettings.pick(new.common | dict(given))
+        replaced |= {*MODEL_CHOICES, *old.values(saved["method"]), *new.values(chosen.method)}
+    if chosen.method not in METHODS and "method" not in given:
+        # A user's method is code, which runs only when the user names it.
+        raise SettingError(f"this was learned with {chosen.method}: name a method with --method")
+    if chosen.method != saved["method"]:
+        required = find_method(saved["method"]).requires if saved["method"] in METHODS else {}
+        replaced |= {*METHOD_CHOICES, *required, *old.by_method.get(saved["method"], {})}
+        replaced |= {*new.by_method.get(chosen.method, {})}
+    if str(Path(chosen.backbone).expanduser().resolve()) != saved["backbone"] != chosen.backbone:
+        replaced |= CHOSEN_BY_BACKBONE
+    # The size that suits a pretrained backbone depends on which of its features are used.
+    was_frozen, features_before = saved["method"] == "frozen", saved.get("features")
+    if chosen.backbone not in BACKBONES and (
+        was_frozen != (chosen.method == "frozen")
+        or given.get("features", features_before) != features_before
+    ):
+        replaced.add("image_size")
+    return resolve({name: kept[name] for name in kept.keys() - replaced} | dict(given))
+
+
+def _trained_with(saved: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the preset, and the saved settings that shape the weights."""
+    ignored = (HARDWARE | FREE_ON_RESUME) - {"preset"}
+    return {name: value for name, value in saved.items() if name not in ignored}
 
 
 def resume_experiment(given: Mapping[str, Any], saved: Mapping[str, Any]) -> LearnerSettings:

@@ -20,11 +20,11 @@ from onstream_learner.library import relearning
 from onstream_learner.library.relearning import RelearningReader
 from onstream_learner.library.updater import LibraryUpdater
 from onstream_learner.persistence import folder
-from onstream_learner.persistence.checkpoints import Checkpoints
+from onstream_learner.persistence.checkpoints import Checkpoints, saved_settings
 from onstream_learner.publishing import results
 from onstream_learner.publishing.lease import Lease
 from onstream_learner.publishing.publisher import Publisher
-from onstream_learner.resolving import describe, resolve
+from onstream_learner.resolving import describe, resolve_relearning
 from onstream_learner.runtime import restoring
 from onstream_learner.runtime.loop import Loop
 
@@ -84,7 +84,7 @@ def relearn(config: LearnerConfig) -> Path | None:
     """Replace the learner with a new one that starts from the library. Returns where the old is."""
     state, library = config.storage.state_folder, require(open_library(config))
     with open_bus(config) as bus, folder.claim(state):
-        learner = Learner(resolve(config.given), config.limits)
+        learner = Learner(resolve_relearning(config.given, saved_settings(state)), config.limits)
         position = relearning.begin(learner, library, SamplesLog(bus))
         aside = folder.move_aside(state, folder.LEARNED)
         Checkpoints(state).prepare(learner, position, days=0)()

@@ -7,25 +7,24 @@ from typing import Any
 
 import click
 
-from onstream import terminal
+from onstream import defaults, terminal
 from onstream.cli.options import Command, configurable, fresh_option
 from onstream.cli.torchrun import follow_rank_0
 from onstream.comparison.recipe import SEEDS, Recipe, bundled
-from onstream.config import DECLARED, RunConfig, as_toml, field_name
+from onstream.config import DECLARED, GROUPS, RunConfig, as_toml, field_name
 from onstream.fresh import start_experiment_anew
 from onstream.supervision.processes import INTERRUPTED, stop_on_signals
 from onstream_core.config.settings import Values, declarations
 from onstream_core.errors import SettingError
 from onstream_learner.config.presets import with_preset
-from onstream_learner.config.settings import LearnerSettings
 from onstream_learner.persistence.folder import RESULT, safe_name
 
 
 @click.command()
-@configurable(RunConfig)
+@configurable(RunConfig, prints_config=True)
 @click.option("--out", type=Path, metavar="DIR", help="For the result. Default: runs/METHOD-SEED.")
 @fresh_option
-def run(config: RunConfig, out: Path | None, fresh: bool) -> None:
+def run(config: RunConfig, out: Path | None, fresh: bool, print_config: bool) -> None:
     """Learn one stream to its end, and write result.json.
 
     There is no server. If it is interrupted, the same command resumes.
@@ -33,10 +32,13 @@ def run(config: RunConfig, out: Path | None, fresh: bool) -> None:
     from onstream_producer.stream import Stream
 
     follow_rank_0()
-    settings = LearnerSettings.pick(with_preset(config.given))
+    if print_config:
+        config, _ = defaults.for_experiment(config, out, None, fresh=fresh)
+        click.echo(as_toml([group for group in GROUPS if group in config.groups()], config.given))
+        return
     stream = Stream(config.stream, config.limits)
     terminal.say(stream.summary())
-    out = (out or Path("runs", f"{safe_name(settings.method)}-{settings.seed}")).expanduser()
+    config, out = defaults.for_experiment(config, out, stream, fresh=fresh)
     if fresh:
         start_experiment_anew(config, out)
 

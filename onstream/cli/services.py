@@ -1,14 +1,16 @@
 """The commands that start services: all of them together, or one at a time."""
 
 import tempfile
+from dataclasses import asdict
 
 import click
 
-from onstream import terminal
+from onstream import defaults, terminal
 from onstream.cli.options import configurable, fresh_option
 from onstream.cli.torchrun import follow_rank_0
-from onstream.config import UpConfig
+from onstream.config import GROUPS, UpConfig, as_toml
 from onstream.fresh import start_relearning, start_service_anew
+from onstream.supervision import greeting
 from onstream.supervision.processes import stop_on_signals
 from onstream_api import address
 from onstream_api.settings import ApiConfig
@@ -24,7 +26,9 @@ from onstream_producer.settings import ProducerConfig
 DEMO: Values = {"data": "demo", "stream": "periodic", "rate": 30.0, "preset": "demo"}
 
 relearn_option = click.option(
-    "--relearn", is_flag=True, help="Start a new learner, and teach it the library first."
+    "--relearn",
+    is_flag=True,
+    help="Teach the library to a new learner, with the saved settings unless others are given.",
 )
 
 
@@ -44,10 +48,10 @@ def demo(config: UpConfig, fresh: bool) -> None:
 
 
 @click.command()
-@configurable(UpConfig)
+@configurable(UpConfig, prints_config=True)
 @fresh_option
 @relearn_option
-def up(config: UpConfig, fresh: bool, relearn: bool) -> None:
+def up(config: UpConfig, fresh: bool, relearn: bool, print_config: bool) -> None:
     """Run the producer, the learner, the API and the join until Ctrl-C.
 
     Resumes from --state. With no --data, it learns what you label on its page or post to /learn.
@@ -56,7 +60,10 @@ def up(config: UpConfig, fresh: bool, relearn: bool) -> None:
 
     if fresh and relearn:
         raise click.UsageError("Give --fresh or --relearn, and not both.")
-    run_services(config, fresh=fresh, relearn=relearn)
+    if print_config:
+        _print_config(config, fresh=fresh, relearn=relearn)
+    else:
+        run_services(config, fresh=fresh, relearn=relearn)
 
 
 @click.command()
@@ -69,7 +76,7 @@ def produce(config: ProducerConfig) -> None:
 
 
 @click.command()
-@configurable(LearnerConfig)
+@configurable(LearnerConfig, prints_config=True)
 @click.option("--until-end", is_flag=True, help="Stop at the stream's end, and write result.json.")
 @fresh_option
 @relearn_option
@@ -84,6 +91,7 @@ def learn(
     relearn: bool,
     restore: str | None,
     from_offset: int | None,
+    print_config: bool,
 ) -> None:
     """Learn from the bus, and publish models and reports."""
     from onstream_learner import service
@@ -93,8 +101,12 @@ def learn(
         raise click.UsageError("Give only one of --fresh, --relearn and --restore.")
     if from_offset is not None and not restore:
         raise click.UsageError("--from-offset goes with --restore.")
+    if print_config:
+        _print_config(config, fresh=fresh, relearn=relearn)
+        return
     if restore:
         service.restore(config, restore, from_offset)
+    config = defaults.for_service(config, fresh=fresh, relearn=relearn)
     if fresh:
         start_service_anew(config)
     if relearn:
@@ -116,7 +128,7 @@ def serve(config: ApiConfig) -> None:
         from onstream_api import service
 
         stop = stop_on_signals()
-        terminal.say(f"onstream is at {address.url(listener)}. Ctrl-C stops it.", "bold")
+        greeting.say_address(config, listener)
         service.serve(config, stop, listener)
 
 
@@ -142,3 +154,18 @@ def topics(config: BusConfig) -> None:
     for topic in Topic:
         settings = config.kafka.topic_config(topic, config.storage).items()
         terminal.say(" ".join([config.storage.topic(topic), *(f"{k}={v}" for k, v in settings)]))
+
+
+def _print_config(config: LearnerConfig, *, fresh: bool, relearn: bool) -> None:
+    """Shows the settings that the learner would use, which depend on its state and its data."""
+    from onstream_learner.persistence.checkpoints import saved_settings
+    from onstream_learner.resolving import resolve_relearning, resume
+
+    given = defaults.for_service(config, fresh=fresh, relearn=relearn).given
+    state = config.storage.state_folder
+    if not fresh and folder.has_checkpoint(state) and (saved := saved_settings(state)):
+        if relearn:
+            given = given | asdict(resolve_relearning(given, saved))
+        else:
+            given = given | asdict(resume(given, saved, state, keep_saved=config.loop.unattended))
+    click.echo(as_toml([group for group in GROUPS if group in config.groups()], given))

@@ -1,28 +1,28 @@
 """`onstream up`: runs the producer as a thread, and the other services as child processes."""
 
-import shlex
 import socket
 import threading
 import time
 from contextlib import suppress
 from functools import partial
 
-from onstream import terminal
+from onstream import defaults, terminal
 from onstream.config import UpConfig
 from onstream.fresh import start_relearning, start_service_anew
+from onstream.supervision import greeting
 from onstream.supervision.child import OnReport
 from onstream.supervision.processes import stop_on_signals
 from onstream.supervision.supervisor import POLL_SECONDS, Supervisor
-from onstream_api import address
+from onstream_api import address, tokens
 from onstream_core import control
 from onstream_core.bus import open_bus
 from onstream_core.errors import BusDownError
 from onstream_core.outages import retry_until_bus_returns
 from onstream_core.wire.messages import Report, Topic
 from onstream_learner.config.presets import with_preset
+from onstream_learner.persistence import folder
 from onstream_producer.cameras.publishing import Cameras
 from onstream_producer.service import Producer
-from onstream_producer.stream import Stream
 
 
 def run_services(config: UpConfig, *, fresh: bool, relearn: bool = False) -> None:
@@ -32,6 +32,8 @@ def run_services(config: UpConfig, *, fresh: bool, relearn: bool = False) -> Non
         stream = producer.stream if producer else None
         if producer:
             terminal.say(producer.summary)
+        tokens.token_for(config, listener)  # so that a failure to keep one shows at once
+        config = defaults.for_service(config, fresh=fresh, relearn=relearn)
         if fresh:
             _start_fresh(config)
         if relearn:
@@ -45,7 +47,9 @@ def run_services(config: UpConfig, *, fresh: bool, relearn: bool = False) -> Non
             if not supervisor.wait_until(lambda: learner.report):
                 return
             supervisor.start_process("join", partial(_join, config))
-            _print_instructions(address.url(listener), stream, config)
+            terminal.say()
+            greeting.say_address(config, listener)
+            greeting.say_next_steps(config, listener, stream)
             # Another learner may be using these topics, and must not be sent our samples.
             if not supervisor.wait_until(lambda: learner.report and learner.report.running):
                 return
@@ -83,7 +87,7 @@ def _serve(config: UpConfig, listener: socket.socket, stop: threading.Event, _: 
 
     # The API would import torch for its first model. That takes seconds, which a new learner
     # leaves free while it starts. A frozen backbone is served without torch.
-    is_new = not (config.storage.state_folder / "checkpoints").exists()
+    is_new = not folder.has_checkpoint(config.storage.state_folder)
     if is_new and with_preset(config.given).get("method") != "frozen":
         import torch  # noqa: F401
 
@@ -112,24 +116,3 @@ def _produce(config: UpConfig, producer: Producer, stop: threading.Event) -> lis
 def _has_learned(report: Report, published: list[range]) -> bool:
     learned = dict(enumerate(report.offsets))
     return all(learned.get(n, 0) >= held.stop for n, held in enumerate(published) if held)
-
-
-def _print_instructions(url: str, stream: Stream | None, config: UpConfig) -> None:
-    terminal.say(f"\nonstream is at {url}. Ctrl-C stops it.", "bold")
-    terminal.say("Open that in a browser to watch it learn, ask it and teach it.")
-    curl = "curl -g" if "[" in url else "curl"
-    if stream:
-        sample, example = stream.sample(0), config.storage.state_folder.absolute() / "example-image"
-        example.write_bytes(sample.image)
-        terminal.say(f"\nIn another terminal, ask about an image labelled {sample.label!r}:")
-        upload = shlex.quote(f"@{example}")
-        # --retry follows Retry-After, so the line also works before the first model is out.
-        terminal.say(f"  {curl} -sf --retry 30 --data-binary {upload} {url}/predict\n", "cyan")
-    elif config.cameras.camera:
-        terminal.say("Label the frames that wait there for review, and it learns to answer them.")
-        terminal.say("\nIn another terminal, follow the answers:")
-        terminal.say(f"  {curl} -N {url}/predictions\n", "cyan")
-    else:
-        terminal.say("\nIn another terminal, check its status:")
-        terminal.say(f"  {curl} {url}/status", "cyan")
-        terminal.say("POST your images to /learn?label=NAME to teach it, and to /predict to ask.\n")

@@ -30,6 +30,11 @@ def test_every_service_is_pinned_restarts_and_listens_on_loopback_only():
             assert mount["type"] != "bind" or (support.ROOT / mount["source"]).exists()
 
 
+def test_the_api_has_no_token_unless_the_user_gives_one():
+    for given, token in ("", "off"), ("mine", "mine"):
+        assert compose_config(ONSTREAM_TOKEN=given)["api"]["environment"]["ONSTREAM_TOKEN"] == token
+
+
 def test_the_image_s_user_is_not_root_and_owns_the_folders_that_it_writes():
     assert instructions("USER") == ["1000"]
     owned = re.search(r"install -d -o onstream (.*)", (support.ROOT / "Dockerfile").read_text())[1]

@@ -7,7 +7,7 @@ import pytest
 
 import support
 from onstream.comparison import cost
-from onstream_core.errors import StateError
+from onstream_core.errors import SettingError, StateError
 from onstream_core.wire.messages import Topic
 from onstream_learner import resolving
 from onstream_learner.config.presets import PRESETS
@@ -142,6 +142,46 @@ def test_a_saved_method_file_is_run_only_if_the_user_names_it(tmp_path):
     with pytest.raises(StateError, match="method="):
         resolving.resume(BASE, saved, tmp_path, keep_saved=True)
     assert resolving.resume(BASE | {"method": ACE}, saved, tmp_path).replay_weight == 2
+
+
+@pytest.mark.parametrize(
+    ("before", "given", "expected"),
+    [
+        ({"preset": "demo", "method": "er", "memory": 77}, {}, None),
+        ({"preset": "demo", "method": "er", "memory": 77}, {"preset": "demo"}, None),
+        ({"method": "er", "memory": 77}, {"image_size": 16}, None),
+        ({"method": "finetune", "holdout": 0.3}, {"method": "der++"}, {"holdout": 0.3}),
+        ({"preset": "sdp-cifar10", "method": "sdp"}, {"method": "er"}, {"preset": "sdp-cifar10"}),
+        ({"preset": "demo", "method": "er", "memory": 77}, {"preset": "gpu"}, {"memory": 77}),
+        ({"preset": "gpu"}, {"preset": "cpu"}, {}),
+        ({"method": ACE}, {"method": "er"}, {}),
+    ],
+)
+def test_relearning_keeps_the_saved_settings_that_nothing_given_decides(before, given, expected):
+    saved = asdict(resolve({"preset": "cpu", "device": "cpu"} | before))
+    found = resolving.resolve_relearning(given | {"device": "cpu"}, saved)
+    as_new = {"preset": "cpu", "device": "cpu"} | (before if expected is None else expected) | given
+    assert found == resolve(as_new)
+    assert resolving.resume(given | {"device": "cpu"}, asdict(found), Path("state")) == found
+
+
+def test_relearning_keeps_a_pretrained_backbone_until_another_is_named(vit, resnet):
+    def relearned(**given):
+        return resolving.resolve_relearning(given | {"device": "cpu"}, asdict(old))
+
+    usual = {"preset": "pretrained", "backbone": vit, "holdout": 0.3, "device": "cpu"}
+    old = resolve(usual)
+    assert relearned() == relearned(backbone=f"{vit}/") == old
+    assert relearned(backbone=resnet) == resolve(usual | {"backbone": resnet})
+    assert relearned(method="ucl-sdp") == resolve(usual | {"method": "ucl-sdp"})
+    assert relearned(preset="cpu") == resolve({"holdout": 0.3, "device": "cpu"})
+
+
+def test_relearning_runs_a_saved_method_file_only_if_the_user_names_it():
+    saved = asdict(resolve(BASE | {"method": ACE, "replay_weight": 2}))
+    with pytest.raises(SettingError, match="name a method with --method"):
+        resolving.resolve_relearning({}, saved)
+    assert resolving.resolve_relearning({"method": ACE}, saved).replay_weight == 2
 
 
 def test_an_unattended_service_needs_no_person(learn, tmp_path, caplog):

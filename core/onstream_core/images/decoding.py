@@ -2,6 +2,7 @@
 
 import io
 import logging
+import math
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from typing import TypeVar
@@ -59,7 +60,7 @@ def decode_plain(files: Mapping[int, bytes], size: int, limits: Limits) -> dict[
 def fit_record(data: bytes, limits: Limits) -> bytes:
     """Returns `data`, or the image as a smaller JPEG if it has too many bytes or pixels."""
     side = SHRUNK_SIDE
-    while len(data) > RECORD_BYTES or _pixel_count(data) > RECORD_PIXELS:
+    while len(data) > RECORD_BYTES or math.prod(dimensions(data)) > RECORD_PIXELS:
         data, side = shrink(data, side, limits), side // 2
     return data
 
@@ -94,12 +95,12 @@ def _load_plain(data: bytes, side: int, limits: Limits) -> Image.Image | None:
         return None
 
 
-def _pixel_count(data: bytes) -> int:
-    """Returns 0 for a file with no readable header, which the learner will reject."""
+def dimensions(data: bytes) -> tuple[int, int]:
+    """Returns the width and height, or zeros for a file that the learner will reject unread."""
     with suppress(Exception):
         header = plain.recognise(data) or opening.open_file(data, 1, None)
-        return header.width * header.height
-    return 0
+        return header.width, header.height
+    return 0, 0
 
 
 def _process(

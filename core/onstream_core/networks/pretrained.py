@@ -155,7 +155,8 @@ def _fetch(repository: str, file: str, revision: str | None) -> Path:
         raise SettingError(
             f"the backbone {repository} is not cached in full, and the download of {file} failed "
             f"({type(error).__name__}): check its name and the network, "
-            "or fetch it elsewhere and give --backbone FOLDER"
+            "fetch it elsewhere and give --preset pretrained --backbone FOLDER, "
+            "or train a small network from scratch with --preset cpu"
         ) from error
 
 

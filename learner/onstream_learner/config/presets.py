@@ -13,6 +13,8 @@ class Preset(NamedTuple):
         return self.common | self.by_method.get(method, {})
 
 
+MODEL_CHOICES = ("preset", "method", "backbone")  # the settings that choose others
+
 GPU = {
     "backbone": "resnet18",
     "updates_per_sample": 1.0,

@@ -31,7 +31,11 @@ class GeneralSettings(Settings):
     """Method, network and device"""
 
     preset: PresetName = setting(
-        "cpu", "A set of defaults for the other settings. On CUDA the default is gpu.", flag=True
+        "cpu",
+        "A set of defaults for the other settings. With no method or backbone either, up, run and "
+        "learn default to pretrained, except on named data sets and images of up to 64 pixels. "
+        "Otherwise the default is cpu, or gpu on CUDA.",
+        flag=True,
     )
     method: str = setting(
         "ucl-sdp",

@@ -4,6 +4,7 @@ import copy
 import logging
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -148,6 +149,16 @@ class Checkpoints:
         if damage:
             raise StateError(f"{damage[0]}: restore it from a backup, or use --relearn or --fresh")
         return None
+
+
+def saved_settings(state_folder: Path) -> State | None:
+    """Returns the settings of the newest checkpoint that can be read, or else of a daily one."""
+    checkpoints = Checkpoints(state_folder)
+    for load in checkpoints.load, lambda: checkpoints.daily.load("latest"):
+        with suppress(StateError):
+            if checkpoint := load():
+                return dict(checkpoint.learner["settings"])
+    return None
 
 
 def _describe(position: Position, held_out: int, changes: int) -> CheckpointInfo:

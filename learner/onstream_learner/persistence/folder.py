@@ -21,6 +21,10 @@ def safe_name(text: str) -> str:
     return re.sub(r"[^\w+=.]+", "-", text).strip("-.")[-100:] or "-"
 
 
+def has_checkpoint(folder: Path) -> bool:
+    return any(folder.glob("checkpoints/*.safetensors"))
+
+
 @contextmanager
 def claim(folder: Path) -> Iterator[None]:
     """Lock the folder against other learners. The lock is released even if the process dies."""

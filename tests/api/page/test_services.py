@@ -23,6 +23,20 @@ def system(tmp_path):
         yield system
 
 
+def test_a_link_with_the_token_unlocks_the_page_and_leaves_the_address_bar(user, system):
+    page = user.page
+    user.open("samples")
+    expect(page.locator("#unlock")).to_be_visible()
+    for before in f"{system.url}/#/samples", "about:blank":  # an open tab, and then a new one
+        page.evaluate("sessionStorage.clear()")
+        page.goto(before)
+        page.goto(f"{system.url}/#token=s3cret")
+        expect(page).to_have_url(f"{system.url}/")
+        page.get_by_role("link", name="Samples").click()
+        user.sees("There are no samples here.")
+        expect(page.locator("#unlock")).to_be_hidden()
+
+
 def test_from_nothing_and_through_outages(user, system):
     page, warning = user.page, user.page.locator("#warning")
     user.open("live")

@@ -11,7 +11,9 @@ from onstream_core.errors import LibraryError, NoLibraryError, StateError
 from onstream_core.wire.messages import Announcement, Report, Topic
 from onstream_core.wire.records import Relabel, Remove, Retire, Split
 from onstream_learner.config.service import LearnerConfig
+from onstream_learner.persistence.checkpoints import saved_settings
 from onstream_learner.publishing import publisher
+from onstream_learner.resolving import FREE_ON_RESUME
 from support import END, record, records
 
 OLD = {"method": "er", "updates_per_sample": 0.05, "retain_mb": 0}
@@ -45,6 +47,18 @@ def test_relearning_teaches_the_corrected_library_and_then_the_log(learn, librar
     assert seen == {"red": 19, "pink": 1, "green": 19, "navy": 21}
     assert (report.held_out, result["config"]["image_size"]) == (6, 16)
     assert labels(library) == before | {"blue-300": "navy"}
+
+
+@pytest.mark.parametrize("damaged", [False, True])
+def test_a_plain_relearn_keeps_the_saved_settings(learn, place, storage, damaged):
+    learn([*records(6, split=Split.TRAIN), END], method="frozen")
+    before = saved_settings(storage.state_folder)
+    for file in storage.state_folder.glob("checkpoints/*.safetensors") if damaged else ():
+        file.write_bytes(b"damaged")  # which leaves the daily checkpoint
+    fresh.start_relearning(LearnerConfig.of(place | {"device": "cpu"}))
+    after = saved_settings(storage.state_folder)
+    assert (after["method"], after["image_size"]) == ("frozen", 8)
+    assert {name for name in after if after[name] != before[name]} <= FREE_ON_RESUME
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 """Frozen and pretrained backbones. All but the last test use tiny ones that are built here."""
 
 import json
+import os
 import shutil
 
 import numpy as np
@@ -190,12 +191,13 @@ def test_a_size_that_the_backbone_cannot_take_is_named(vit, method):
 @pytest.mark.processes
 @pytest.mark.slow
 def test_offline_with_no_cached_model_names_the_fix(tmp_path):
-    environment = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path)}
-    command = Command(tmp_path, 0, "run", "--data=demo", "--preset=pretrained", env=environment)
+    environment = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path)}
+    command = Command(tmp_path, 0, "up", "--port=0", env=environment)
     assert command.finish() == 2
     line = command.output.splitlines()[-1]
     assert "facebook/dinov2-small is not cached" in line
     assert "--backbone FOLDER" in line
+    assert "--preset cpu" in line
 
 
 def test_predict_answers_for_files_and_folders_and_names_a_bad_one(learn, storage, tmp_path):

@@ -61,7 +61,9 @@ def test_separate_services_learn_what_run_learns(start, colours, place, tmp_path
         ("up --port 0 --camera 0.log", "cannot use 0.log: it is not a video"),
         ("produce rtsp://me:secret@127.0.0.1/live", "unexpected extra argument"),
         ("dmeo", "No such command"),
-        pytest.param("up --port 0 --short-memory 2001", "part of memory", marks=pytest.mark.slow),
+        pytest.param(
+            "up --port 0 --preset cpu --short-memory 2001", "part of memory", marks=pytest.mark.slow
+        ),
     ],
 )
 def test_a_mistake_gets_one_clear_line(start, args, reason):

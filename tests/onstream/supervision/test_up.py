@@ -85,6 +85,20 @@ def test_up_describes_a_watched_folder_and_learns_what_is_put_in_it(start, place
 
 
 @pytest.mark.slow
+def test_beyond_loopback_it_needs_the_token_that_it_prints(start, colours, place):
+    up = start("up", "--host=0.0.0.0", "--port=0", *options(place), *TINY, "--data", colours)
+    token = up.printed(r"(?<=/#token=)\S+")
+    answer = subprocess.check_output(up.printed(r"curl .*/predict"), shell=True)
+    assert json.loads(answer)["label"] in support.COLOURS
+    replica = start("serve", "--host=0.0.0.0", "--port=0", *options(place))
+    assert replica.printed(r"(?<=/#token=)\S+") == token
+    for client in up.client(), replica.client():
+        assert client.get("/samples").status_code == 401
+        assert client.post("/learn?label=red", content=support.png("red")).status_code == 401
+        assert client.get("/samples", headers={"Authorization": f"Bearer {token}"}).is_success
+
+
+@pytest.mark.slow
 def test_the_demo_learns_its_bundled_images_and_answers_others(start):
     demo = start("demo", "--port=0")
     client = demo.client()

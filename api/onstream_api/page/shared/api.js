@@ -5,6 +5,17 @@ import { byId } from "./dom.js";
 const READ_TIMEOUT = 15_000; // milliseconds
 const PARALLEL = 4; // A browser opens six connections to a server, and the page must go on polling.
 
+/** Takes the token out of a link that the server printed, so that the address can be shown or shared. */
+function takeToken() {
+  if (!location.hash.startsWith("#token=")) return;
+  const token = new URLSearchParams(location.hash.slice(1)).get("token");
+  if (/^[!-~]+$/.test(token)) sessionStorage.setItem("token", token);
+  history.replaceState(null, "", location.pathname + location.search);
+  byId("unlock").hidden = true;
+}
+takeToken();
+addEventListener("hashchange", takeToken);
+
 /** `status` is 0 if no reply came. `location` is the sample that a 409 is about. */
 export class ApiError extends Error {
   constructor(message, reply) {
