@@ -12,6 +12,7 @@ from onstream_core import images
 from onstream_core.config.limits import Limits
 from onstream_core.corrections.names import ClassNames
 from onstream_core.corrections.rules import Decision, check_room, decide
+from onstream_core.doubt.copies import fingerprint
 from onstream_core.errors import ConflictError, SampleError
 from onstream_core.images import Pixels
 from onstream_core.networks.model import Model
@@ -34,7 +35,7 @@ from onstream_learner import plugins
 from onstream_learner.classes import Classes
 from onstream_learner.config.settings import LearnerSettings
 from onstream_learner.evaluation import Scoreboard
-from onstream_learner.evaluation.assessing import Material, Photos
+from onstream_learner.evaluation.assessing import Material, Photos, TestSplit
 from onstream_learner.evaluation.trend import Trend
 from onstream_learner.ids import RecentIds
 from onstream_learner.methods import find_method
@@ -72,6 +73,7 @@ class Learner:
         self.stream_sha256 = hashlib.sha256().hexdigest()
         self.method_sha256 = plugins.source_sha256(settings.method)  # A resume keeps the first one.
         self._ids, self.removed = RecentIds(settings.id_window), RecentIds(settings.id_window)
+        self._trained_on = RecentIds(settings.id_window)  # the fingerprints of the photos
         # The sample count at an evaluation whose scores have not reached `trend` yet.
         self.evaluated_at: int | None = None
 
@@ -91,13 +93,26 @@ class Learner:
         known, board = self.known, self.scoreboard
         by_name = {name: n for n, name in enumerate(known.rows)}
         by_row = {row: n for n, row in enumerate(known.rows.values())}
-        images, numbers, keys, _ = board.held_out.view()
+        held_out, is_test = Photos(*board.held_out.view()[:3]), board.held_out.is_test
+        test = held_out.where(is_test)
+        # As in A_last, a class that was never taught counts as wrong once the stream has ended.
+        names = [*board.numbers] if board.history.a_last is not None else []
+        tested = by_name.copy()
+        for name in filter(board.holds, names):
+            tested.setdefault(name, len(tested))
         return Material(
             {name: known.samples[row] for name, row in known.rows.items()},
             self.method.kept().relabelled([by_row.get(n, -1) for n in range(len(known.samples))]),
-            Photos(images, numbers, keys).relabelled([by_name.get(n, -1) for n in board.numbers]),
+            held_out.where(~is_test).relabelled([by_name.get(n, -1) for n in board.numbers]),
             self.method.feature_blocks,
             board.history.gain,
+            TestSplit(
+                test.relabelled([tested.get(n, -1) for n in board.numbers]),
+                [*tested],
+                self.method.predictor(known.rows) if self.method.feature_blocks else None,
+                [*board.held_out.copies.values()],
+            ),
+            self._trained_on.state().numpy(),
         )
 
     def decode(self, image: bytes) -> Pixels:
@@ -142,19 +157,31 @@ class Learner:
                 self._change_class(change)
         return decision
 
-    def take(self, pixels: Pixels, label: str, key: int, split: Split | None = None) -> Split:
-        """Learn a decoded sample, or hold it out. Without a `split`, its id's `key` decides."""
+    def take(
+        self, pixels: Pixels, label: str, key: int, split: Split | None = None, test_id: str = ""
+    ) -> Split:
+        """Learn a decoded sample, or hold it out. Without a `split`, its id's `key` decides.
+
+        A sample of a test split has a `test_id`. A photo that is trained on is never scored,
+        whichever of its copies comes first.
+        """
         label = self.names.canonical(label)
         check_room({label}, self)
         image = self.method.encode(pixels)
         self.known.labels[label] = None
+        content = fingerprint(pixels)
+        is_copy = content in self._trained_on
         if split is None:
             has_enough = self.known.samples_of(label) >= NEVER_HELD_OUT
-            held_out = has_enough and key < self.settings.holdout * 2**63
+            held_out = has_enough and not is_copy and key < self.settings.holdout * 2**63
             split = Split.TEST if held_out else Split.TRAIN
-        if split is Split.TEST:
-            self.scoreboard.hold(image, label, key)
+        if test_id and is_copy:
+            self.scoreboard.held_out.note_copy(key, test_id)
+        elif split is Split.TEST:
+            self.scoreboard.hold(image, label, key, content, test_id or None)
         elif split is Split.TRAIN:
+            self._trained_on.add(content)
+            self.scoreboard.drop_copies(content)
             self._learn(image, label, key)
         return split
 
@@ -236,6 +263,7 @@ class Learner:
             ).decode(),  # A label may not be an archive's key.
             "ids": self._ids.state(),
             "removed": self.removed.state(),
+            "trained_on": self._trained_on.state(),
             "method": host_copy(self.method.state()),
             "trend": msgspec.to_builtins(self.trend, str_keys=True),
         }
@@ -248,16 +276,19 @@ class Learner:
         self.names = ClassNames.of(self.known.aliases)
         self._ids.restore(state["ids"])
         self.removed.restore(state["removed"])
+        if "trained_on" in state:
+            self._trained_on.restore(state["trained_on"])
         self.method.restore(state["method"])
         self.scoreboard.restore(state["scoreboard"])
-        self.scoreboard.held_out.restore(held_out)
+        self.scoreboard.held_out.restore(held_out, state["settings"]["holdout"])
         trend = state["trend"] | {"widest": self.settings.eval_every}
         self.trend = msgspec.convert(trend, Trend, str_keys=True)
         self.collect_scores()
         return self
 
     def _receive(self, sample: Sample, pixels: Pixels) -> Split:
-        split = self.take(pixels, sample.label, key := id_key(sample.id), sample.split)
+        key = id_key(sample.id)
+        split = self.take(pixels, sample.label, key, sample.split, _test_id(sample))
         self._ids.add(key)
         link = f"{self.stream_sha256}\n{sample.split or ''}\n{sample.label}\n".encode()
         self.stream_sha256 = hashlib.sha256(link + sample.image).hexdigest()
@@ -297,7 +328,7 @@ class Learner:
                 self.method.unlearn(image, old_row)
                 self._uncount_sample(old_row)
         else:
-            self.take(pixels, relabel.label, key, relabel.split)
+            self.take(pixels, relabel.label, key, relabel.split, _test_id(relabel))
         self._ids.add(key)
 
     def _row_beyond_memory(self, label: str) -> int | None:
@@ -349,3 +380,7 @@ class Learner:
             board.evaluate(self.method.predictor(rows), self.samples_seen, marker)
             self.evaluated_at = self.samples_seen
             self.collect_scores(wait=False)
+
+
+def _test_id(item: Sample | Relabel) -> str:
+    return item.id if item.split is Split.TEST and not item.split_was_drawn else ""

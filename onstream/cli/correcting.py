@@ -13,6 +13,7 @@ from onstream.cli.operating import existing_bus
 from onstream.cli.options import configurable
 from onstream_core.bus import Bus
 from onstream_core.bus.tail import Tail
+from onstream_core.config.settings import Job
 from onstream_core.errors import SampleError
 from onstream_core.library.settings import LibraryConfig
 from onstream_core.wire.messages import Claim, Report
@@ -28,7 +29,12 @@ POLL_SECONDS = 0.05
 REPORTS_READ = 16  # at each poll
 BATCH = 100  # corrections that are sent before waiting, so that one report holds their receipts
 
-with_library = configurable(LibraryConfig)
+
+class LabellingConfig(LibraryConfig, does=(Job.CHECK_LABELS,)):
+    pass
+
+
+with_library, with_labels = configurable(LibraryConfig), configurable(LabellingConfig)
 
 
 class Waiter:
@@ -88,7 +94,7 @@ def say_outcome(written: "Written", waiter: Waiter, done: Callable[[str | None],
 @click.command()
 @click.argument("sample", metavar="ID")
 @click.argument("label")
-@with_library
+@with_labels
 def relabel(config: LibraryConfig, sample: str, label: str) -> None:
     """Change a sample's label."""
     from onstream_core.actions import correcting
@@ -121,7 +127,7 @@ def remove(config: LibraryConfig, samples: tuple[str, ...]) -> None:
 @click.command()
 @click.argument("label")
 @click.argument("into")
-@with_library
+@with_labels
 def merge(config: LibraryConfig, label: str, into: str) -> None:
     """Merge the class LABEL into the class INTO, or rename it."""
     from onstream_core.actions import correcting
@@ -135,7 +141,7 @@ def merge(config: LibraryConfig, label: str, into: str) -> None:
 
 @click.command()
 @click.argument("label")
-@with_library
+@with_labels
 def unmerge(config: LibraryConfig, label: str) -> None:
     """Undo the merge of the class LABEL."""
     from onstream_core.actions.undoing import Undo
@@ -159,6 +165,3 @@ def retire(config: LibraryConfig, label: str) -> None:
 
 def _removed(sample_id: str, _: str | None) -> str:
     return f"{sample_id!r} is removed."
-
-
-COMMANDS = (relabel, remove, merge, unmerge, retire)

@@ -227,7 +227,8 @@ def _labelled(
 ) -> Record:
     if now:
         return relabel_record(transaction, now, label)
-    return Sample(before.id, transaction.image(before), label, before.split).record()
+    image = transaction.image(before)
+    return Sample(before.id, image, label, before.split, before.split_was_drawn).record()
 
 
 def _unmerge(number: int, transaction: Transaction) -> Unmerge:

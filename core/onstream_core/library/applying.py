@@ -119,6 +119,7 @@ class Application:
             label=0,
             given=0,
             split=item.split or Split.TRAIN,
+            split_was_drawn=item.split_was_drawn or not item.split,
             time=self._time,
             image=sha256_of(item.image),
             partition=None if fits else entry.partition,

@@ -32,6 +32,7 @@ class StoredSample(NamedTuple):
     id: str
     label: str
     split: Split
+    split_was_drawn: bool
     retired: bool
     time: float
     file: str | None  # None while the library has no room for the image
@@ -236,6 +237,7 @@ def _stored(row: sa.Row[Any], info: Info) -> StoredSample:
         row.id.decode(),
         info.classes["names"][row.label],
         Split(row.split),
+        row.split_was_drawn,
         row.retired,
         row.time,
         file,

@@ -21,6 +21,7 @@ class SampleRow(Struct, frozen=True, kw_only=True, omit_defaults=True):
     time: float
     image: str
     revision: int
+    split_was_drawn: bool = False
     retired: bool = False
     confirmed: bool = False
     past: tuple[tuple[str, float], ...] = ()

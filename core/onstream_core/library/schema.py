@@ -67,6 +67,7 @@ samples = Table(
     Column("label", Integer, nullable=False),
     Column("given", Integer, nullable=False),  # A merge leaves it alone, and so can be undone.
     Column("split", Text, nullable=False),
+    Column("split_was_drawn", Boolean, nullable=False, default=False),  # by the learner
     Column("retired", Boolean, nullable=False),
     Column("confirmed", Boolean, nullable=False, default=False),  # A person has checked its label.
     Column("time", Double, nullable=False),

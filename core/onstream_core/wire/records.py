@@ -95,11 +95,10 @@ class Sample:
     image: bytes
     label: str
     split: Split | None = None
+    split_was_drawn: bool = False  # by a learner, when the sample was first taught
 
     def record(self) -> Record:
-        headers = {"label": self.label.encode()}
-        if self.split:
-            headers["split"] = self.split.encode()
+        headers = {"label": self.label.encode()} | _split_headers(self)
         return Record(self.image, self.id.encode(), headers)
 
 
@@ -112,13 +111,12 @@ class Relabel:
     image: bytes = b""
     was: str = ""
     split: Split | None = None
+    split_was_drawn: bool = False
 
     def record(self) -> Record:
-        headers = {"kind": b"relabel", "label": self.label.encode()}
+        headers = {"kind": b"relabel", "label": self.label.encode()} | _split_headers(self)
         if self.image or self.was:
             headers["was"] = self.was.encode()
-        if self.split:
-            headers["split"] = self.split.encode()
         return Record(self.image, self.id.encode(), headers)
 
 
@@ -187,16 +185,18 @@ Correction = Relabel | Remove | Rename | Retire | Unmerge
 
 def parse(record: Record, limits: Limits) -> Sample | Marker | Correction:
     """Read a record of `samples`, or raise `SampleError`. The image is not decoded."""
+    is_drawn = "drawn" in record.headers
     match kind := _choice(record, "kind", KINDS):
         case None:
             label, split = clean_label(header(record, "label"), limits), _split(record)
             check_upload_size(len(record.value), limits)
             name = id_of(record) if record.key else content_id(record.value)
-            return Sample(name, record.value, label, split)
+            return Sample(name, record.value, label, split, is_drawn)
         case "relabel" if "was" in record.headers:
             label, was = clean_label(header(record, "label"), limits), header(record, "was")
             check_upload_size(len(record.value), limits)
-            return Relabel(id_of(record), label, record.value, normal_form(was), _split(record))
+            name, split = id_of(record), _split(record)
+            return Relabel(name, label, record.value, normal_form(was), split, is_drawn)
         case "relabel":
             return Relabel(id_of(record), clean_label(header(record, "label"), limits))
         case "remove" | "undo":
@@ -297,6 +297,11 @@ def as_text(raw: bytes, what: str) -> str:
 @cache
 def _normal_forms(names: Names) -> frozenset[str]:
     return frozenset(map(normal_form, names))
+
+
+def _split_headers(item: Sample | Relabel) -> dict[str, bytes]:
+    drawn = {"drawn": b"1"} if item.split_was_drawn else {}
+    return {"split": item.split.encode()} | drawn if item.split else {}
 
 
 def _split(record: Record) -> Split | None:

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from onstream_core.config.settings import Settings, setting
+from onstream_core.config.settings import Job, Settings, setting
 
 SET_BY_METHOD = "The method sets the default."
 
@@ -31,7 +31,11 @@ class GeneralSettings(Settings):
     """Method, network and device"""
 
     preset: PresetName = setting(
-        "cpu", "A set of defaults for the other settings. On CUDA the default is gpu.", flag=True
+        "cpu",
+        "A set of defaults for the other settings. With no method or backbone either, up, run and "
+        "learn default to pretrained, except on named data sets and images of up to 64 pixels. "
+        "Otherwise the default is cpu, or gpu on CUDA.",
+        flag=True,
     )
     method: str = setting(
         "ucl-sdp",
@@ -54,7 +58,11 @@ class GeneralSettings(Settings):
         flag=True,
     )
     holdout: float = setting(
-        0.1, "Share of samples without a split that is held out.", low=0, high=0.9, flag=True
+        0.1,
+        "Share of samples without a split that is held out.",
+        low=0,
+        high=0.9,
+        flag=Job.LEARN_FROM_BUS,
     )
     id_window: int = setting(200_000, "Recent ids that are remembered, to ignore repeats.", low=1)
 

@@ -91,6 +91,8 @@ def _read_library(library: Library, first_key: int) -> list[Entry]:
         except DamagedImageError as error:
             log.warning("%s", error)
             image = b""
-        record = Sample(sample.id, image, sample.label, sample.split).record()
+        record = Sample(
+            sample.id, image, sample.label, sample.split, sample.split_was_drawn
+        ).record()
         entries.append(Entry(record, LIBRARY_PARTITION, id_key(sample.id)))
     return entries or [Entry(Marker.END.record(), LIBRARY_PARTITION, END_KEY)]
