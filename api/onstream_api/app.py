@@ -18,7 +18,7 @@ def create_app(context: Context) -> FastAPI:
         summary="An image classifier that answers while it learns.",
         version=version("onstream"),
         responses={"4XX": {"model": Problem}, 503: {"model": Problem}},
-        dependencies=[Depends(context.ignored.check_query)],
+        dependencies=[Depends(context.access.check_host), Depends(context.ignored.check_query)],
         servers=[{"url": "."}],  # relative to openapi.json, so that it holds behind a path prefix
         docs_url=None,  # `pages` serves /docs without a CDN
         redoc_url=None,

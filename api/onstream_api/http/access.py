@@ -1,4 +1,4 @@
-"""Decides who may change state or see users' images."""
+"""Decides who may read the API, and who may change state or see users' images."""
 
 import secrets
 from ipaddress import ip_address
@@ -11,6 +11,9 @@ from fastapi.security import HTTPBearer
 from onstream_api.settings import ServerSettings
 
 BEARER = HTTPBearer(auto_error=False, description="Needed only if the API was given a token.")
+PUBLIC_ROUTES = {"/", "/docs", "/healthz", "/readyz"}  # They hold none of a user's data.
+SEND_TOKEN = "this needs the API's token: send the header `Authorization: Bearer TOKEN`"
+CHALLENGE = {"WWW-Authenticate": "Bearer"}
 
 
 class Access:
@@ -20,34 +23,38 @@ class Access:
         self._token = settings.token
         self._hosts = {name.strip().lower() for name in settings.allowed_hosts or ()}
 
-    async def __call__(self, request: Request, _: Annotated[object, Depends(BEARER)]) -> None:
+    async def __call__(self, request: Request) -> None:
         self.check(request)
 
     def check(self, request: Request) -> None:
         if self._token is None:
-            self.check_site(request)
-            return
-        scheme, _, given = request.headers.get("authorization", "").partition(" ")
-        matches = secrets.compare_digest(given.strip().encode(), self._token.encode())
-        if not (matches and scheme.lower() == "bearer"):
-            raise HTTPException(
-                401,
-                "this needs the API's token: send the header `Authorization: Bearer TOKEN`",
-                {"WWW-Authenticate": "Bearer"},
-            )
+            _check_site(request)
+        elif not self._has_token(request):
+            raise HTTPException(401, SEND_TOKEN, CHALLENGE)
 
-    def check_site(self, request: Request) -> None:
-        """Refuse a request that another site's page made a browser send (CSRF)."""
-        headers = request.headers
-        origin, host, site = headers.get("origin"), headers.get("host", ""), "same-origin"
-        if origin and origin.partition("://")[2] != host:
-            site = "cross-site"
-        if headers.get("sec-fetch-site", site) not in ("same-origin", "none"):
-            raise HTTPException(403, "another site's page sent this: call the API from a server")
-        # Checking the host stops DNS rebinding. Browsers send no Origin with a same-origin GET.
-        maybe_browser = origin or request.method == "GET"
-        if self._token is None and maybe_browser and not self._is_allowed_host(host):
+    def is_anonymous(self, request: Request) -> bool:
+        """Whether the API has a token, and the request offers none, not even a wrong one."""
+        return self._token is not None and _offered_token(request) is None
+
+    async def check_host(self, request: Request, _: Annotated[object, Depends(BEARER)]) -> None:
+        """A dependency of every route, against a site that points its name here (DNS rebinding)."""
+        # Browsers send an Origin with every request, except a same-origin GET or HEAD.
+        maybe_browser = "origin" in request.headers or request.method in ("GET", "HEAD")
+        if (
+            not maybe_browser
+            or request.scope["route"].path in PUBLIC_ROUTES
+            or self._is_allowed_host(request.headers.get("host", ""))
+            or self._has_token(request)
+        ):
+            return
+        if self._token is None:
             raise HTTPException(403, "this host name is not allowed: add it to allowed_hosts")
+        raise HTTPException(401, f"{SEND_TOKEN}, or add this host name to allowed_hosts", CHALLENGE)
+
+    def _has_token(self, request: Request) -> bool:
+        if self._token is None or (offered := _offered_token(request)) is None:
+            return False
+        return secrets.compare_digest(offered.encode(), self._token.encode())
 
     def _is_allowed_host(self, host: str) -> bool:
         """IP addresses and names without a dot are safe, since no other site can register them."""
@@ -56,3 +63,18 @@ class Access:
             return "." not in name or name in self._hosts or bool(ip_address(name))
         except ValueError:
             return False
+
+
+def _offered_token(request: Request) -> str | None:
+    scheme, _, token = request.headers.get("authorization", "").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else None
+
+
+def _check_site(request: Request) -> None:
+    """Refuse a request that another site's page made a browser send (CSRF)."""
+    headers = request.headers
+    origin, site = headers.get("origin"), "same-origin"
+    if origin and origin.partition("://")[2] != headers.get("host"):
+        site = "cross-site"
+    if headers.get("sec-fetch-site", site) not in ("same-origin", "none"):
+        raise HTTPException(403, "another site's page sent this: call the API from a server")

@@ -100,10 +100,11 @@ def create_router(context: Context) -> APIRouter:
         top: Annotated[int, Query(ge=1)] = 5,
         record: Annotated[bool, Query(description="Record it for a later label.")] = True,
     ) -> Prediction:
-        """Classify an image with the model being served."""
+        """Classify an image with the model being served. Recording it needs the token, if any."""
+        if access.is_anonymous(request) and not given_id:
+            record = False  # A caller who chose an id expects a record, and is refused instead.
         if record := record and settings.record_predictions:
-            # Choosing the id needs the token: it could replace the image that a label teaches.
-            (access.check if given_id else access.check_site)(request)
+            access.check(request)
         name = clean_name(given_id, "id", limits) if given_id else uuid.uuid4().hex
         data = await context.bodies.image(request)
         snapshot = context.require_snapshot()
