@@ -12,7 +12,7 @@ import time
 import gi
 
 gi.require_versions({"Gst": "1.0", "GstRtsp": "1.0", "GstRtspServer": "1.0"})
-from gi.repository import GLib, Gst, GstRtsp, GstRtspServer  # noqa: E402
+from gi.repository import Gio, GLib, Gst, GstRtsp, GstRtspServer  # noqa: E402
 
 
 def require_login(server, factory, login: str) -> None:
@@ -30,7 +30,7 @@ def print_start(media, state: int) -> None:
         print(f"playing from {time.time()}", flush=True)
 
 
-def serve(video: str, port: int, login: str | None) -> None:
+def serve(video: str, port: int, login: str | None, certificate: str | None) -> None:
     Gst.init(None)
     server = GstRtspServer.RTSPServer(address="127.0.0.1", service=str(port))
     factory = GstRtspServer.RTSPMediaFactory()
@@ -38,10 +38,15 @@ def serve(video: str, port: int, login: str | None) -> None:
     factory.connect("media-configure", lambda _, media: media.connect("new-state", print_start))
     if login:
         require_login(server, factory, login)
+    if certificate:
+        server.get_auth().set_tls_certificate(Gio.TlsCertificate.new_from_file(certificate))
     server.get_mount_points().add_factory("/video", factory)
     if not server.attach():
         raise SystemExit(f"cannot listen on port {port}")
-    print(f"rtsp://127.0.0.1:{server.get_bound_port()}/video", flush=True)
+    print(
+        f"{'rtsps' if certificate else 'rtsp'}://127.0.0.1:{server.get_bound_port()}/video",
+        flush=True,
+    )
     GLib.MainLoop().run()
 
 
@@ -50,4 +55,5 @@ if __name__ == "__main__":
     parser.add_argument("video")
     parser.add_argument("--port", type=int, default=8554, help="0 takes any free port")
     parser.add_argument("--login", metavar="USER:PASSWORD")
+    parser.add_argument("--certificate", metavar="PEM", help="with its key; needs --login")
     serve(**vars(parser.parse_args()))

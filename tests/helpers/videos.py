@@ -47,27 +47,35 @@ def write_colours(path, *colours, frames=FPS // 2, **options):
     return write_video(path, [plain(c) for c in colours for _ in range(frames)], **options)
 
 
-def rtsp_camera(video, port, login):
+def rtsp_camera(video, port, login, *options):
     """A real RTSP server, which has started listening."""
     program = "/usr/bin/python3", support.ROOT / "scripts" / "rtsp_server.py"
-    args = video, f"--port={port}", f"--login={login}"
+    args = video, f"--port={port}", f"--login={login}", *options
     server = Command(video.parent, video.stem, *args, program=program)
-    server.printed("rtsp://")
+    server.printed("rtsps?://")
     return server
 
 
 class HttpCamera(ThreadingHTTPServer):
     """Shows its `colour` as Motion JPEG at /stream, and as one photo at /photo.
 
-    Any other path gives `recording`. While `colour` is None, the camera is out of service.
+    Any other path gives one of `files`, or `recording`. While `colour` is None, the camera is out
+    of service. With an SSL context as `tls`, it speaks HTTPS.
     """
 
     def __init__(self, login):
         super().__init__(("127.0.0.1", 0), _Handler)
+        self.tls, self.files = None, {}
         self.colour, self.recording, self.requests, self.frames_sent = "red", b"", 0, 0
         self.authorization = f"Basic {b64encode(login.encode()).decode()}"
         self.closed = threading.Event()
         threading.Thread(target=self.serve_forever, args=[0.01]).start()
+
+    def finish_request(self, request, address):
+        if not self.tls:
+            return super().finish_request(request, address)
+        with suppress(OSError), self.tls.wrap_socket(request, server_side=True) as secured:
+            return super().finish_request(secured, address)
 
     def __exit__(self, *_):
         self.closed.set()
@@ -93,7 +101,8 @@ class _Handler(BaseHTTPRequestHandler):
                     camera.frames_sent += 1
         else:
             photo = support.encode(plain(colour), "JPEG")
-            body = photo if self.path.startswith("/photo") else camera.recording
+            other = camera.files.get(self.path, camera.recording)
+            body = photo if self.path.startswith("/photo") else other
             self._start(200, "Content-Length", str(len(body)))
             self.wfile.write(body)
 

@@ -4,7 +4,7 @@ FFmpeg's errors quote the whole URL, so none leaves this module. PyAV keeps FFmp
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import NamedTuple, TypeAlias
 
 import av
@@ -12,6 +12,7 @@ from av.container import InputContainer
 from av.video.stream import VideoStream
 
 from onstream_core.errors import DataError
+from onstream_producer.cameras import tls
 from onstream_producer.cameras.sources import Source
 
 Packet: TypeAlias = "av.Packet[VideoStream]"
@@ -76,13 +77,7 @@ class Video(NamedTuple):
 def open_video(source: Source) -> Iterator[Video]:
     """Any of FFmpeg's errors inside the `with` block is raised as a `VideoError`."""
     try:
-        with av.open(
-            source.address,
-            format="v4l2" if source.kind == "device" else None,
-            container_options=STREAM_OPTIONS if source.kind == "stream" else {},
-            timeout=None if source.kind == "file" else TIMEOUT,
-            metadata_errors="replace",
-        ) as container:
+        with _open_container(source) as container:
             if not container.streams.video:
                 raise VideoError("it has no video")
             yield Video(container, container.streams.video[0])
@@ -90,9 +85,31 @@ def open_video(source: Source) -> Iterator[Video]:
         raise LoginError("the login was refused: check the user name and password") from None
     except av.ExitError:
         raise VideoError(f"it sent nothing for {TIMEOUT:g} s") from None
-    except av.InvalidDataError:
-        if source.kind == "stream":  # FFmpeg says this of an RTSP server that is silent, too.
-            raise VideoError("it did not answer with a video: check the URL") from None
-        raise VideoError("it is not a video, or it is damaged") from None
     except av.FFmpegError as error:
-        raise VideoError(error.strerror) from None
+        cause = tls.connection_fault(source, error, TIMEOUT) or _cause(source, error)
+        raise VideoError(cause) from None
+
+
+@contextmanager
+def _open_container(source: Source) -> Iterator[InputContainer]:
+    is_stream = source.kind == "stream"
+    route = tls.checked_route(source, TIMEOUT) if is_stream else nullcontext((source.address, {}))
+    with (
+        route as (address, options),
+        av.open(
+            address,
+            format="v4l2" if source.kind == "device" else None,
+            container_options=STREAM_OPTIONS | options if is_stream else {},
+            timeout=None if source.kind == "file" else TIMEOUT,
+            metadata_errors="replace",
+        ) as container,
+    ):
+        yield container
+
+
+def _cause(source: Source, error: av.FFmpegError) -> str:
+    if not isinstance(error, av.InvalidDataError):
+        return str(error.strerror)
+    if source.kind == "stream":  # FFmpeg says this of an RTSP server that is silent, too.
+        return "it did not answer with a video: check the URL"
+    return "it is not a video, or it is damaged"

@@ -16,6 +16,8 @@ VIDEO_SUFFIXES = {
     *(".mpg", ".mpeg", ".ts", ".mts", ".m2ts", ".mjpg", ".mjpeg", ".h264", ".h265", ".hevc"),
 }
 SCHEMES = ("rtsp", "rtsps", "http", "https")
+TLS_PORTS = {"rtsps": 322, "https": 443}
+PIN = "#sha256="  # at the end of a URL, before the fingerprint of the one certificate to trust
 MAX_NAME_LENGTH = 64
 NAME = r"\w[\w-]*="
 # A password or a file's name may hold spaces and commas, so text is split only before a source.
@@ -27,6 +29,11 @@ class Source:
     name: str
     kind: Literal["file", "device", "stream"]
     address: str = field(repr=False)
+    fingerprint: str | None = None
+
+    @property
+    def uses_tls(self) -> bool:
+        return self.address.partition("://")[0] in TLS_PORTS
 
     @classmethod
     def of_file(cls, path: Path) -> "Source":
@@ -76,6 +83,7 @@ def _is_file(text: str) -> bool:
 
 
 def _stream(url: str, number: int) -> Source:
+    url, is_pinned, fingerprint = url.partition(PIN)
     scheme, _, rest = url.partition("://")
     if scheme.lower() not in SCHEMES:
         raise SettingError(f"camera {number}'s URL must start with one of {', '.join(SCHEMES)}")
@@ -91,4 +99,11 @@ def _stream(url: str, number: int) -> Source:
             f"camera {number}'s URL is not SCHEME://USER:PASSWORD@HOST:PORT/PATH. "
             "In a password, write @ / ? # as %40 %2F %3F %23"
         )
-    return Source(host, "stream", f"{scheme.lower()}://{rest}")
+    fingerprint = fingerprint.replace(":", "").lower()  # Browsers and OpenSSL show it as AB:CD:…
+    source = Source(host, "stream", f"{scheme.lower()}://{rest}", fingerprint or None)
+    if is_pinned and not (source.uses_tls and re.fullmatch("[0-9a-f]{64}", fingerprint)):
+        raise SettingError(
+            f"camera {number}'s {PIN} must end an https:// or rtsps:// URL, "
+            "with a fingerprint of 64 hexadecimal digits"
+        )
+    return source

@@ -42,6 +42,9 @@ def test_a_file_may_have_any_name(name, tmp_path, monkeypatch):
         ("rtps://admin:hunter2@cam.test", "must start with one of rtsp"),
         ("rtsp:/admin:hunter2@cam.test", "camera 1 is not a file"),
         ("cam.test/live?password=hunter2" + "0" * 300, "camera 1 is not a file"),
+        ("https://admin:hunter2@cam.test#sha256=abc", "64 hexadecimal digits"),
+        ("https://admin:hunter2@cam.test#sha256=", "64 hexadecimal digits"),
+        ("http://admin:hunter2@cam.test#sha256=" + "0" * 64, "must end an https://"),
         ("absent.mp4", "absent.mp4 is not a file"),
         ([""], "camera 1 is not a file"),
     ],
@@ -50,6 +53,11 @@ def test_a_mistake_is_explained_without_the_password(given, message):
     with pytest.raises(OnstreamError, match=message) as refusal:
         parse_sources(given)
     assert "hunter2" not in str(refusal.value)
+
+
+def test_a_fingerprint_may_be_written_as_a_browser_shows_it():
+    (source,) = parse_sources("https://cam.test/video#sha256=" + ":".join(["AB"] * 32))
+    assert (source.address, source.fingerprint) == ("https://cam.test/video", "ab" * 32)
 
 
 def test_one_crop_serves_every_source_or_each_has_its_own():

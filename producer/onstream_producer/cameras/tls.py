@@ -1,0 +1,136 @@
+"""Checks a camera's certificate before anything is sent to it.
+
+FFmpeg checks one that an authority signed. It cannot check a fingerprint, and takes no certificate
+that has expired or has no name, as a camera's own often does. So it reaches such a camera through
+a tunnel, which checks the fingerprint of each connection.
+"""
+
+import errno
+import hashlib
+import re
+import selectors
+import socket
+import ssl
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from socketserver import BaseRequestHandler, ThreadingTCPServer
+from urllib.parse import SplitResult, urlsplit
+
+import av
+
+from onstream_producer.cameras.sources import PIN, TLS_PORTS, Source
+
+PLAYLISTS = {"hls", "dash", "concat"}  # FFmpeg would send the login to their parts unchecked.
+POLL_SECONDS = 0.05
+CHUNK_BYTES = 65536  # more than a TLS record, so none of one stays unseen by the selector
+
+
+@contextmanager
+def checked_route(source: Source, timeout: float) -> Iterator[tuple[str, dict[str, str]]]:
+    """The URL and the options with which FFmpeg opens a stream."""
+    options = {"tls_verify": "1"}  # also for a plain URL, which may redirect
+    if authorities := ssl.get_default_verify_paths().cafile:
+        options["ca_file"] = authorities  # PyAV's build looks only where Red Hat keeps them.
+    url = _split(source)
+    login, at, host = url.netloc.rpartition("@")
+    if not source.fingerprint:
+        if login and source.uses_tls:
+            options["format_whitelist"] = ",".join(av.formats_available - PLAYLISTS)
+        yield source.address, options
+        return
+    # A proxy from the environment would be sent the password in plain text.
+    options |= {"http_proxy": "none", "headers": f"Host: {host}\r\n", "rtsp_transport": "tcp"}
+    with _Tunnel(source, timeout) as tunnel:
+        threading.Thread(target=tunnel.serve_forever, args=[POLL_SECONDS]).start()
+        try:
+            netloc = f"{login}{at}127.0.0.1:{tunnel.server_address[1]}"
+            yield url._replace(scheme=url.scheme.removesuffix("s"), netloc=netloc).geturl(), options
+        finally:
+            tunnel.shutdown()
+
+
+def connection_fault(source: Source, failure: av.FFmpegError, timeout: float) -> str | None:
+    """Why no trusted connection can be made, which FFmpeg's errors do not say."""
+    if not source.uses_tls:
+        return None
+    try:
+        with _connect(source, _unverified(), timeout) as camera:
+            shown = _fingerprint(camera)
+        if not source.fingerprint:
+            _connect(source, ssl.create_default_context(), timeout).close()
+        elif shown != source.fingerprint:
+            return (
+                "its certificate is not the one that its URL names. "
+                f"If it was renewed, end the URL with {PIN}{shown}"
+            )
+    except ssl.SSLCertVerificationError as error:
+        return (
+            f"its certificate is not trusted ({error.verify_message.rstrip('.')}). "
+            f"If it is the camera's own, end the URL with {PIN}{shown}"
+        )
+    except ssl.SSLError as error:
+        return f"it does not speak TLS 1.2 or later ({error.reason}): check the scheme and the port"
+    except OSError as error:
+        return error.strerror
+    if failure.errno == errno.EINVAL and not source.fingerprint:  # from `format_whitelist`
+        return f"a playlist with a login needs a fingerprint: end the URL with {PIN}{shown}"
+    return None
+
+
+def _split(source: Source) -> SplitResult:
+    """`urlsplit` would refuse a password that has a bracket, and quote it."""
+    scheme, netloc, rest = re.split("://([^/?#]*)", source.address, maxsplit=1)
+    return urlsplit(f"{scheme}://host{rest}")._replace(netloc=netloc)
+
+
+def _connect(source: Source, context: ssl.SSLContext, timeout: float) -> ssl.SSLSocket:
+    url = _split(source)
+    address = url.hostname, url.port or TLS_PORTS[url.scheme]
+    with socket.create_connection(address, timeout) as plain:
+        return context.wrap_socket(plain, server_hostname=url.hostname)
+
+
+def _unverified() -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    context.set_ciphers("DEFAULT")  # Many cameras have none of Python's shorter list.
+    return context
+
+
+def _fingerprint(camera: ssl.SSLSocket) -> str:
+    return hashlib.sha256(camera.getpeercert(binary_form=True) or b"").hexdigest()
+
+
+class _Tunnel(ThreadingTCPServer):
+    """Listens on loopback, and passes each connection on to the camera over TLS."""
+
+    daemon_threads = True
+
+    def __init__(self, source: Source, timeout: float) -> None:
+        super().__init__(("127.0.0.1", 0), _Relay)
+        self.source, self.connect_timeout = source, timeout
+
+
+class _Relay(BaseRequestHandler):
+    server: _Tunnel
+
+    def handle(self) -> None:
+        """FFmpeg sees any failure as a closed connection."""
+        source, timeout = self.server.source, self.server.connect_timeout
+        with suppress(OSError), _connect(source, _unverified(), timeout) as camera:
+            if _fingerprint(camera) == source.fingerprint:
+                self._copy_both_ways(camera)
+
+    def _copy_both_ways(self, camera: ssl.SSLSocket) -> None:
+        camera.setblocking(False)  # What arrives may be TLS's own, with no data to wait for.
+        with selectors.DefaultSelector() as selector:
+            for ends in (camera, self.request), (self.request, camera):
+                selector.register(ends[0], selectors.EVENT_READ, ends)
+            while True:
+                for key, _ in selector.select():
+                    sender, receiver = key.data
+                    with suppress(ssl.SSLWantReadError):
+                        if not (data := sender.recv(CHUNK_BYTES)):
+                            return
+                        receiver.sendall(data)
