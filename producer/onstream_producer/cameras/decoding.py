@@ -4,7 +4,7 @@ FFmpeg's errors quote the whole URL, so none leaves this module. PyAV keeps FFmp
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import NamedTuple, TypeAlias
 
 import av
@@ -92,19 +92,19 @@ def open_video(source: Source) -> Iterator[Video]:
 
 @contextmanager
 def _open_container(source: Source) -> Iterator[InputContainer]:
-    is_stream = source.kind == "stream"
-    route = tls.checked_route(source, TIMEOUT) if is_stream else nullcontext((source.address, {}))
-    with (
-        route as (address, options),
-        av.open(
+    with ExitStack() as stack:
+        address, options = source.address, {}
+        if source.kind == "stream":
+            address, tls_options = stack.enter_context(tls.checked_route(source, TIMEOUT))
+            options = STREAM_OPTIONS | tls_options
+        with av.open(
             address,
             format="v4l2" if source.kind == "device" else None,
-            container_options=STREAM_OPTIONS | options if is_stream else {},
+            container_options=options,
             timeout=None if source.kind == "file" else TIMEOUT,
             metadata_errors="replace",
-        ) as container,
-    ):
-        yield container
+        ) as container:
+            yield container
 
 
 def _cause(source: Source, error: av.FFmpegError) -> str:

@@ -73,6 +73,8 @@ def connection_fault(source: Source, failure: av.FFmpegError, timeout: float) ->
         return f"it does not speak TLS 1.2 or later ({error.reason}): check the scheme and the port"
     except OSError as error:
         return error.strerror
+    except UnicodeError:
+        return "its host name is not valid: check the URL"
     if failure.errno == errno.EINVAL and not source.fingerprint:  # from `format_whitelist`
         return f"a playlist with a login needs a fingerprint: end the URL with {PIN}{shown}"
     return None
@@ -118,7 +120,7 @@ class _Relay(BaseRequestHandler):
     def handle(self) -> None:
         """FFmpeg sees any failure as a closed connection."""
         source, timeout = self.server.source, self.server.connect_timeout
-        with suppress(OSError), _connect(source, _unverified(), timeout) as camera:
+        with suppress(OSError, UnicodeError), _connect(source, _unverified(), timeout) as camera:
             if _fingerprint(camera) == source.fingerprint:
                 self._copy_both_ways(camera)
 

@@ -1,7 +1,9 @@
 import re
+import socket
 import ssl
 import subprocess
 from datetime import datetime
+from types import SimpleNamespace
 
 import pytest
 import trustme
@@ -93,6 +95,28 @@ def test_a_fingerprint_admits_no_other_certificate_even_a_valid_one(camera, auth
     renewed = advice_for(f"{camera.url}/stream{pin}", "not the one that its URL names")
     assert camera.requests == 0
     assert colour_at(f"{camera.url}/stream{renewed}") == "red"
+
+
+@pytest.mark.parametrize("is_pinned", [False, True])
+def test_the_connection_that_carries_the_password_is_checked_too(camera, authority, is_pinned):
+    """FFmpeg connects again after the camera has asked for a login."""
+    camera.show(self_signed() if is_pinned else pem(authority.issue_cert("127.0.0.1")))
+    pin, genuine = advice_for(f"{camera.url}/stream") if is_pinned else "", camera.tls
+    camera.show(self_signed())
+    impostor = camera.tls
+    camera.tls = SimpleNamespace(
+        wrap_socket=lambda *a, **k: (impostor if camera.requests else genuine).wrap_socket(*a, **k)
+    )
+    advice_for(f"{camera.url}/stream{pin}", "its certificate is not")
+    assert camera.requests == 1
+
+
+@pytest.mark.parametrize("pin", ["", "#sha256=" + "0" * 64], ids=len)
+def test_a_camera_that_is_off_is_not_blamed_on_its_certificate(authority, pin):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        with pytest.raises(VideoError, match="Connection refused"):
+            colour_at(f"https://127.0.0.1:{closed.getsockname()[1]}/{pin}")
 
 
 def test_a_proxy_is_not_sent_the_password(camera, monkeypatch):
