@@ -22,7 +22,7 @@ RUN uv pip install --no-deps .
 FROM ${BASE}
 # A named volume takes the owner of the folder that it is mounted on.
 RUN useradd --create-home --uid 1000 onstream \
-    && install -d -o onstream /state /library /snapshots /downloads
+    && install -d -o onstream /layout /state /library /snapshots /downloads
 COPY --from=build /opt/onstream /opt/onstream
 ENV PATH=/opt/onstream/bin:$PATH PYTHONUNBUFFERED=1
 USER 1000

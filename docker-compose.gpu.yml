@@ -7,7 +7,7 @@ services:
       context: .
       args: { TORCH_BACKEND: "${TORCH_BACKEND:-}" }
     environment:
-      ONSTREAM_PRESET: ${ONSTREAM_PRESET:-gpu}
+      NAMED_DATA_PRESET: gpu
       ONSTREAM_DEVICE: cuda
     deploy:
       resources:

@@ -11,6 +11,8 @@ x-onstream: &onstream
   build: .
   pull_policy: build # so that `up` builds the image again when the code has changed
   init: true
+  # This keeps the demo and your own data apart, and then runs `onstream` with the command.
+  entrypoint: [python, -m, onstream.compose]
   depends_on:
     kafka: { condition: service_healthy }
 
@@ -27,6 +29,17 @@ x-environment: &environment
   ONSTREAM_KAFKA_RETENTION_DAYS: 36500
   ONSTREAM_SNAPSHOTS: /snapshots
   ONSTREAM_LIBRARY: /library
+  ONSTREAM_DATA: ${ONSTREAM_DATA:-}
+  MOUNTED_AT: &mounted-at /data-${ONSTREAM_DATA:-demo}
+  HAS_CAMERA: ${ONSTREAM_CAMERA:+yes} # Only the producer gets the URL, which may hold a password.
+  OWNER_FILE: /layout/owner
+
+x-data: &data
+  type: bind
+  source: ${ONSTREAM_DATA:-demo}
+  target: *mounted-at
+  read_only: true
+  bind: { create_host_path: false } # so that a mistyped path is an error
 
 x-checks: &checks
   interval: 15s
@@ -69,40 +82,23 @@ services:
 
   producer:
     <<: *onstream
-    # A named data set is played in waves for ever. A folder is published once, and then watched.
-    # With neither data nor a camera, the demo gives both.
-    entrypoint: [sh, -c]
-    command:
-      - |
-        [ "$$ONSTREAM_DATA$$ONSTREAM_CAMERA" ] || export ONSTREAM_DATA=demo ONSTREAM_CAMERA=demo
-        case $$ONSTREAM_DATA in
-          "")
-            exec onstream produce ;;
-          demo | cifar10 | cifar100)
-            exec onstream produce --loop --stream=periodic --rate="$${ONSTREAM_RATE:-20}" ;;
-          *)
-            exec onstream produce --watch --data="$$(realpath -ms "$$MOUNTED_AT")" ;;
-        esac
+    command: [produce]
     environment:
       <<: *environment
-      ONSTREAM_DATA: ${ONSTREAM_DATA:-}
       ONSTREAM_CAMERA: ${ONSTREAM_CAMERA:-}
       ONSTREAM_FRAME_CROP: ${ONSTREAM_FRAME_CROP:-}
       ONSTREAM_MAX_FPS: ${ONSTREAM_MAX_FPS:-}
       ONSTREAM_RATE: ${ONSTREAM_RATE:-}
       ONSTREAM_STATE: /state
-      MOUNTED_AT: &mounted-at /data-${ONSTREAM_DATA:-demo}
       HF_HOME: /downloads
     volumes:
-      - type: bind
-        source: ${ONSTREAM_DATA:-demo}
-        target: *mounted-at
-        read_only: true
-        bind: { create_host_path: false } # so that a mistyped path is an error
+      - *data
       # Of two mounts with one target, Compose keeps the later. So these names need no folder.
-      - { type: tmpfs, target: /data-demo }
-      - { type: tmpfs, target: /data-cifar10 }
-      - { type: tmpfs, target: /data-cifar100 }
+      - &demo { type: tmpfs, target: /data-demo }
+      - &cifar10 { type: tmpfs, target: /data-cifar10 }
+      - &cifar100 { type: tmpfs, target: /data-cifar100 }
+      - &none { type: tmpfs, target: /data-none }
+      - layout:/layout
       - watched:/state
       - downloads:/downloads
 
@@ -114,9 +110,19 @@ services:
     environment:
       <<: *environment
       ONSTREAM_STATE: /state
-      ONSTREAM_PRESET: ${ONSTREAM_PRESET:-demo}
+      ONSTREAM_PRESET: ${ONSTREAM_PRESET:-}
       HF_HOME: /downloads
-    volumes: ["state:/state", "library:/library", "snapshots:/snapshots", "downloads:/downloads"]
+    volumes:
+      - *data # The size of its images decides a new state's preset.
+      - *demo
+      - *cifar10
+      - *cifar100
+      - *none
+      - layout:/layout
+      - state:/state
+      - library:/library
+      - snapshots:/snapshots
+      - downloads:/downloads
     # The learner has no port of its own, so its check asks the API, which hears its heartbeat.
     healthcheck:
       <<: *checks
@@ -135,9 +141,10 @@ services:
       <<: *environment
       # The port is published on loopback only. Before you change that, take out `off`.
       ONSTREAM_TOKEN: ${ONSTREAM_TOKEN:-off}
+      ONSTREAM_ALLOWED_HOSTS: ${ONSTREAM_ALLOWED_HOSTS:-}
     ports: ["127.0.0.1:${API_PORT:-8000}:8000"]
     # SQLite's readers write its lock files.
-    volumes: ["library:/library", "snapshots:/snapshots:ro"]
+    volumes: ["layout:/layout", "library:/library", "snapshots:/snapshots:ro"]
     healthcheck:
       <<: *checks
       test: [CMD, python, -c, "import urllib.request as web; web.urlopen('http://api:8000/healthz')"]
@@ -146,6 +153,7 @@ services:
     <<: *onstream
     command: [join]
     environment: *environment
+    volumes: ["layout:/layout"]
     healthcheck:
       <<: *checks
       test:
@@ -184,6 +192,12 @@ services:
       GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/learning.json
       GF_ANALYTICS_REPORTING_ENABLED: "false"
       GF_ANALYTICS_CHECK_FOR_UPDATES: "false"
+      GF_ANALYTICS_CHECK_FOR_PLUGIN_UPDATES: "false"
+      GF_NEWS_NEWS_FEED_ENABLED: "false"
+      GF_PLUGINS_PREINSTALL_DISABLED: "true"
+      GF_PLUGINS_PUBLIC_KEY_RETRIEVAL_DISABLED: "true"
+      GF_SECURITY_DISABLE_GRAVATAR: "true"
+      GF_SNAPSHOTS_EXTERNAL_ENABLED: "false"
     ports: ["127.0.0.1:${GRAFANA_PORT:-3000}:3000"]
     volumes:
       - ./deploy/grafana/dashboards:/etc/grafana/dashboards:ro
@@ -196,6 +210,7 @@ services:
 
 volumes:
   kafka:
+  layout:
   state:
   library:
   watched:

@@ -74,31 +74,28 @@ def test_the_second_file_gives_the_learner_alone_a_gpu():
     assert with_gpu == plain
 
 
-@pytest.mark.parametrize(
-    ("data", "camera", "expected"),
-    [
-        ("", "", "demo|demo|produce --loop"),
-        ("", "rtsp://a:$b c@127.0.0.1", "|rtsp://a:$b c@127.0.0.1|produce\n"),
-        ("cifar10", "", "cifar10||produce --loop"),
-        ("./photos", "rtsp://127.0.0.1", "./photos|rtsp://127.0.0.1|produce --watch"),
-    ],
-)
-def test_the_demo_is_produced_only_with_no_data_and_no_camera(data, camera, expected, tmp_path):
-    (tmp_path / "onstream").write_text('#!/bin/sh\necho "$ONSTREAM_DATA|$ONSTREAM_CAMERA|$*"')
-    (tmp_path / "onstream").chmod(0o755)
-    producer = compose_config(ONSTREAM_DATA=data, ONSTREAM_CAMERA=camera)["producer"]
-    environment = producer["environment"] | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
-    command = producer["entrypoint"] + producer["command"]
-    assert subprocess.check_output(command, env=environment, text=True).startswith(expected)
+def test_the_services_are_told_of_the_same_data_and_only_the_producer_sees_a_camera_s_url():
+    camera = "rtsp://a:$b c@127.0.0.1"
+    services = compose_config(ONSTREAM_DATA="./photos", ONSTREAM_CAMERA=camera)
+    for name in "producer", "learner", "api", "join":
+        environment = services[name]["environment"]
+        assert (environment["ONSTREAM_DATA"], environment["HAS_CAMERA"]) == ("./photos", "yes")
+        assert (camera in environment.values()) == (name == "producer")
+        targets = [mount["target"] for mount in services[name]["volumes"]]
+        assert environment["OWNER_FILE"].rpartition("/")[0] in targets
 
 
 def data_mounts(data):
-    producer = compose_config(ONSTREAM_DATA=data)["producer"]
-    binds = [mount for mount in producer["volumes"] if mount["type"] == "bind"]
-    return binds, producer["environment"]["MOUNTED_AT"]
+    services = compose_config(ONSTREAM_DATA=data)
+    binds, learner_s = (
+        [mount for mount in services[name]["volumes"] if mount["type"] == "bind"]
+        for name in ("producer", "learner")
+    )
+    assert binds == learner_s
+    return binds, services["producer"]["environment"]["MOUNTED_AT"]
 
 
-@pytest.mark.parametrize("name", ["demo", "cifar10", "cifar100"])
+@pytest.mark.parametrize("name", ["demo", "cifar10", "cifar100", "none"])
 def test_a_named_data_set_needs_no_folder(name):
     assert data_mounts(name)[0] == []
 

@@ -59,7 +59,7 @@ def test_real_photos_are_learned_once_watched_and_served(tmp_path_factory, tmp_p
     )
     for name in classes:
         add_photos(photos, trashnet / "train" / name, 20)
-    with Stack(tmp_path_factory, ONSTREAM_DATA=str(photos), ONSTREAM_PRESET="pretrained") as stack:
+    with Stack(tmp_path_factory, ONSTREAM_DATA=str(photos)) as stack:
         stack.up()
         api = httpx2.Client(base_url=stack.api, trust_env=False, timeout=60)
 
@@ -101,7 +101,7 @@ def empty_panels_with_no_reason(stack):
 
 def test_a_slow_learner_loses_nothing_to_retention_or_to_a_power_cut(tmp_path_factory, tmp_path):
     add_noise(tmp_path, range(80))
-    with Stack(tmp_path_factory, ONSTREAM_DATA=str(tmp_path)) as stack:
+    with Stack(tmp_path_factory, ONSTREAM_DATA=str(tmp_path), ONSTREAM_PRESET="demo") as stack:
         stack.services["kafka"]["environment"] |= {
             "KAFKA_LOG_RETENTION_BYTES": "2000000",
             "KAFKA_LOG_SEGMENT_BYTES": "1100000",
@@ -130,16 +130,20 @@ def test_a_slow_learner_loses_nothing_to_retention_or_to_a_power_cut(tmp_path_fa
 def test_a_volume_of_the_release_resumes_on_its_saved_settings(tmp_path_factory, tmp_path):
     path = release.check_out(tmp_path)
     with Stack(tmp_path_factory, ONSTREAM_RATE="5") as stack:
-        today, released = stack.services["learner"], compose_config(root=tmp_path)["learner"]
-        released["environment"]["PYTHONPATH"] = path
-        stack.services["learner"] = released
+        services, today = stack.services, stack.services["learner"]
+        stack.services = compose_config(root=tmp_path, ONSTREAM_RATE="5")
+        for name in "learner", "producer":
+            stack.services[name]["environment"]["PYTHONPATH"] = path
         for name in "kafka", "learner", "producer":
             stack.start(name)
         stack.up("api")
         wait_for_samples(stack, 1010)
 
-        stack.services["learner"] = today
-        for preset in "demo", "pretrained":  # The release ignored ONSTREAM_PRESET.
+        stack.services = services
+        for name in "producer", "api":
+            stack.stop(name)
+            stack.start(name)
+        for preset in "", "pretrained":  # The release ignored ONSTREAM_PRESET.
             assert stack.stop("learner") == 0
             before, _ = counts(stack)
             today["environment"]["ONSTREAM_PRESET"] = preset
