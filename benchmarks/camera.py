@@ -35,16 +35,18 @@ WARM_UP_SECONDS = 5
 TAUGHT = 8  # photos of each class
 
 
-def write_clip(path: Path, photos: list[Path]) -> Path:
-    """Shows each photo for a second, as a camera encodes it: H.264 High with one key frame."""
+def write_clip(
+    path: Path, photos: list[Path], size: tuple[int, int] = (WIDTH, HEIGHT), frames_each: int = FPS
+) -> Path:
+    """Shows each photo in turn, as a camera encodes it: H.264 High with one key frame."""
     rng = np.random.default_rng(0)
     with av.open(path, "w") as video:
         options = {"preset": "veryfast", "tune": "zerolatency", "sc_threshold": "0"}
-        stream = video.add_stream("libx264", FPS, options, width=WIDTH, height=HEIGHT)
+        stream = video.add_stream("libx264", FPS, options, width=size[0], height=size[1])
         stream.bit_rate = BIT_RATE
         for photo in photos:
-            scene = np.array(Image.open(photo).convert("RGB").resize((WIDTH, HEIGHT)))
-            for _ in range(FPS):
+            scene = np.array(Image.open(photo).convert("RGB").resize(size))
+            for _ in range(frames_each):
                 noisy = scene + NOISE * rng.standard_normal(scene.shape, np.float32)
                 frame = av.VideoFrame.from_ndarray(noisy.clip(0, 255).astype(np.uint8))
                 video.mux(stream.encode(frame))

@@ -13,6 +13,7 @@ import tempfile
 import time
 import uuid
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import cycle, islice
 from pathlib import Path
 from statistics import median
@@ -26,6 +27,7 @@ from onstream_bench.commands import started
 from onstream_bench.live import wait_until
 from onstream_bench.serving import CLIENTS
 from onstream_core.bus import Bus, BusConfig, open_bus
+from onstream_core.errors import BusFullError
 from onstream_core.wire.frames import Frame
 from onstream_core.wire.messages import Topic
 from onstream_core.wire.records import Marker, Sample
@@ -54,7 +56,11 @@ async def predict(url: str, files: list[bytes]) -> int:
 def send(bus: Bus, files: list[bytes], count: int) -> None:
     records = (Frame(uuid.uuid4().hex, file).record() for file in islice(cycle(files), count))
     while batch := [*islice(records, BATCH)]:
-        bus.publish(Topic.FRAMES, batch)
+        while True:
+            with suppress(BusFullError):
+                bus.publish(Topic.FRAMES, batch)
+                break
+            time.sleep(0.02)
 
 
 def answer_topic(bus: Bus, files: list[bytes], count: int) -> int:

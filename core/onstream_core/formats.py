@@ -63,6 +63,10 @@ def _log_1_to_2(db: sqlite3.Connection) -> None:
     (page,) = db.execute("PRAGMA page_size").fetchone()
     db.create_function("sha256", 1, lambda value: hashlib.sha256(value).digest())
     db.execute("ALTER TABLE topics ADD COLUMN stamp INTEGER NOT NULL DEFAULT 0")
+    db.execute(  # Format 2 keeps no frame that has been answered.
+        "DELETE FROM records WHERE topic GLOB '*.frames' "
+        "AND offset < (SELECT read FROM topics WHERE name = topic)"
+    )
     db.execute("ALTER TABLE records RENAME TO old")
     db.execute("DROP INDEX records_by_start")
     db.execute(

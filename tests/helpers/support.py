@@ -42,6 +42,11 @@ def bus_at(values):
     return open_bus(BusConfig.of(values))
 
 
+def memory_of(bus_folder):
+    """The folder in which an open embedded bus keeps its log in memory."""
+    return Path((bus_folder / "memory").read_text())
+
+
 def shared(name):
     """Public data that is kept beside the checkout, and is no part of it."""
     path = ROOT.parent / "shared" / "data" / name

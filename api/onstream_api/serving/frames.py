@@ -59,7 +59,7 @@ class Replies(NamedTuple):
 
 
 class FrameAnswerer:
-    """A batch is committed only once its answers are durable, so a kill can only repeat some.
+    """A batch is committed only once its answers are written, so a kill can only repeat some.
 
     `serving` returns None if no model exists, and raises `StateError` if frames should wait.
     """
@@ -112,7 +112,7 @@ class FrameAnswerer:
             passes = (entries[n : n + per_pass] for n in range(0, len(entries), per_pass))
             replies = [*self._pool_of(threads).map(partial(self._reply, serving), passes)]
             if answers := [record for part in replies for record in part.answers]:
-                self._bus.publish(Topic.PREDICTIONS, answers)
+                self._bus.publish_answers(answers)
             if rejects := [record for part in replies for record in part.rejects]:
                 self._bus.publish(Topic.REJECTS, rejects)
         self.outcomes[Outcome.ANSWERED if serving else Outcome.NO_MODEL] += len(answers)

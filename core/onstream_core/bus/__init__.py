@@ -2,8 +2,9 @@
 
 from onstream_core.bus.base import Bus
 from onstream_core.bus.config import BusConfig, ServiceConfig
-from onstream_core.bus.embedded import FILE, EmbeddedBus
+from onstream_core.bus.embedded import EmbeddedBus
 from onstream_core.bus.kafka_settings import KafkaSettings
+from onstream_core.bus.log_file import FILE
 from onstream_core.config.storage import Storage
 
 __all__ = ["Bus", "BusConfig", "KafkaSettings", "ServiceConfig", "has_bus", "open_bus"]

@@ -29,7 +29,10 @@ class Bus(ABC):
 
     @abstractmethod
     def publish(self, topic: Topic, records: Sequence[Record]) -> None:
-        """Append `records`, and return once they are durable. A marker goes to each partition."""
+        """Append `records`, and return once they are durable. A marker goes to each partition.
+
+        The embedded log keeps frames and heartbeats in memory, so a power cut loses those.
+        """
 
     @abstractmethod
     def read(self, topic: Topic, offsets: Mapping[int, int], limit: int) -> Fetch:
@@ -63,6 +66,13 @@ class Bus(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+    def publish_answers(self, records: Sequence[Record]) -> None:
+        """Append frames' answers to `predictions`.
+
+        The embedded log keeps only the latest, in memory, as that topic's partition 1.
+        """
+        self.publish(Topic.PREDICTIONS, records)
 
     def check_writable(self) -> None:  # noqa: B027
         """Raise `BusDownError` if the bus can be read but not written, as on a full disk."""

@@ -37,9 +37,6 @@ HEARTBEAT_EVERY = 5.0
 IDLE_AFTER = 0.3
 
 WRITING_SHARE = 0.2  # Snapshots take at most this share of the time, so slow ones are rarer.
-# An unchanged report up to this size is repeated as the heartbeat. For a larger one, the heartbeat
-# is a renewed claim.
-MAX_REPEATED_BYTES = 24_000
 
 
 class Steps(NamedTuple):
@@ -215,8 +212,8 @@ class Publisher:
             report = replace(report, library=self._library.status(report.offsets))
             wanted = self._library.needed_offsets(len(report.offsets))
         content = replace(report, time=0.0).record().value
-        is_large_repeat = content == self._last_report and len(content) > MAX_REPEATED_BYTES
-        if is_large_repeat and any(self._bus.offsets(Topic.REPORTS)):  # It may have expired.
+        is_repeat = content == self._last_report
+        if is_repeat and any(self._bus.offsets(Topic.REPORTS)):  # It may have expired.
             self._lease.renew()
         else:
             self._lease.confirm()

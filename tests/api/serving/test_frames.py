@@ -72,16 +72,16 @@ def test_a_backlog_waits_for_a_model_that_is_announced_but_not_loaded(api, bus, 
 
 
 def test_frames_whose_answers_are_refused_are_answered_later(api, bus, model, monkeypatch, caplog):
-    def refuse_three_times(topic, records):
+    def refuse_three_times(records):
         if len(refusals) < 3:
-            refusals.append(topic)
+            refusals.append(records)
             raise BusError("refused")
-        publish(topic, records)
+        publish(records)
 
     api.announce(1, model)
     bus.publish(Topic.FRAMES, [Frame("a", BLUE).record()])
-    publish, refusals, stop = bus.publish, [], threading.Event()
-    monkeypatch.setattr(bus, "publish", refuse_three_times)
+    publish, refusals, stop = bus.publish_answers, [], threading.Event()
+    monkeypatch.setattr(bus, "publish_answers", refuse_three_times)
     monkeypatch.setattr(frames, "REFUSAL_PAUSE", 0)
     (thread := threading.Thread(target=api.context.frames.run, args=(stop,))).start()
     try:

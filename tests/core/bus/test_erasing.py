@@ -10,7 +10,7 @@ import pytest
 from msgspec import msgpack
 
 import support
-from onstream_core.bus.embedded import SCHEMA
+from onstream_core.bus.log_file import SCHEMA
 from onstream_core.wire.messages import Topic
 from onstream_core.wire.records import Record
 from support import bus_at
@@ -26,9 +26,11 @@ def digests(*numbers):
 
 
 def found(folder, numbers):
-    """Which of these photos have a piece in the folder's files."""
+    """Which of these photos have a piece in the bus's files, on disk or in memory."""
     # In another process, because closing a file here would drop SQLite's locks on it.
-    content = subprocess.check_output(["cat", *folder.glob("*.sqlite*")])
+    folders = folder, support.memory_of(folder)
+    files = [file for each in folders for file in each.glob("*.sqlite*")]
+    content = subprocess.check_output(["cat", *files])
     return [n for n in numbers if b"<photo %05d>" % n in content]
 
 
@@ -38,12 +40,10 @@ def test_only_the_value_is_blanked_in_every_topic(bus, place, storage):
     with bus_at(place) as other:
         for topic in topics:
             other.publish(topic, records)
+        other.publish_answers(records)
         bus.erase(digests(0))
-        for topic in topics:
-            assert support.read_all(other, topic) == [
-                Record(b"", b"id", {"label": b"cat"}),
-                records[1],
-            ]
+        left = [Record(b"", b"id", {"label": b"cat"}), records[1]]
+        assert [support.read_all(other, topic) for topic in topics] == [left, left * 2, left, left]
         assert found(storage.bus_folder, range(2)) == [1]
 
 
@@ -81,7 +81,7 @@ def test_what_format_1_held_or_left_in_free_pages_is_erased_too(place, storage, 
             db.executemany("INSERT INTO records VALUES (?, ?, ?, NULL, ?, ?)", rows)
         with db:
             db.execute("DELETE FROM records WHERE offset < 290")
-    assert len(found(storage.bus_folder, range(290))) > 100
+    assert (storage.bus_folder / "log.sqlite").read_bytes().count(b"<photo 001") > 100
     with bus_at(place) as bus:
         bus.erase(digests(*range(295)))
         assert found(storage.bus_folder, range(300)) == [*range(295, 300)]

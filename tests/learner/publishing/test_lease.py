@@ -15,9 +15,7 @@ from support import END
 
 
 @support.both_buses
-@pytest.mark.parametrize("repeated", [10**6, 0], ids=["repeats its report", "renews its claim"])
-def test_a_second_learner_gives_way_to_a_live_one(learn, bus, tmp_path, monkeypatch, repeated):
-    monkeypatch.setattr(publisher, "MAX_REPEATED_BYTES", repeated)
+def test_a_second_learner_gives_way_to_a_live_one(learn, bus, tmp_path, monkeypatch):
     monkeypatch.setattr(publisher, "HEARTBEAT_EVERY", 0.2)
     stop = threading.Event()
     with ThreadPoolExecutor() as pool:

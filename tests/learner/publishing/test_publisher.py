@@ -73,9 +73,9 @@ def test_publishing_follows_the_clock(clocked, bus):
     assert at(6, next(stream)) == ([1, 2], 4)
     assert at(6.1, next(stream)) == ([1, 2], 4)
     assert at(6.5) == ([2, 3], 5)  # idle
-    reports = len(support.read_all(bus, Topic.REPORTS))
+    (claims,) = bus.offsets(Topic.CLAIMS)
     assert at(8) == at(12) == ([2, 3], 5)
-    assert len(support.read_all(bus, Topic.REPORTS)) == reports + 1  # a heartbeat
+    assert bus.offsets(Topic.CLAIMS)[0].stop == claims.stop + 1  # a heartbeat
     image = support.pixels("red")[None]
     np.testing.assert_allclose(
         store.load(bus.latest(Announcement)).model.predict(image),
@@ -84,9 +84,9 @@ def test_publishing_follows_the_clock(clocked, bus):
     )
 
 
-def test_an_idle_learner_with_a_large_report_only_renews_its_claim(clocked, bus):
+def test_an_idle_learner_only_renews_its_claim(clocked, bus):
     learner = clocked(updates_per_sample=0)
-    learner.at(0, *(support.record("red", n, label=f"{n:0200}") for n in range(100)))
+    learner.at(0, *support.records(3))
     report, heard = bus.latest(Report), len(learner.reports)
     for now in range(5, 60, 5):
         learner.at(now)
