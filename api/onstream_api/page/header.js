@@ -3,6 +3,7 @@
 import { get } from "./shared/api.js";
 import { byId, render } from "./shared/dom.js";
 import { formatCount } from "./shared/format.js";
+import { link } from "./shared/parts.js";
 import { poll, status } from "./shared/polling.js";
 
 const IDLE_AFTER = 5000; // milliseconds
@@ -18,6 +19,8 @@ function showStatus() {
   const serving = status.model_version == null ? "No model is loaded." : "The last model still answers.";
   if (!status.bus_alive) {
     showState("Bus down", "loss", `The bus is down or cannot be written, so nothing can be taught. ${serving}`);
+  } else if (status.learner_starting) {
+    showState("Starting", "quiet");
   } else if (!status.learner_alive) {
     showState("Learner down", "loss", `The learner is down. ${serving} What you teach now is learned when it is back.`);
   } else if (status.lag || performance.now() - learnedAt < IDLE_AFTER) {
@@ -26,6 +29,8 @@ function showStatus() {
     showState("Waiting for samples", "quiet");
   }
   render(byId("waiting"), status.review_waiting && formatCount(status.review_waiting));
+  const pin = `Model ${formatCount(status.pinned)} is pinned, so answers do not follow what you teach or change. `;
+  render(byId("pinned"), status.pinned != null && [pin, link("models", {}, "See Models")]);
 }
 
 /** Keeps `status` current. The promise is fulfilled by the first reply. */

@@ -3,15 +3,17 @@
 import { followStatus } from "./header.js";
 import { byId, html } from "./shared/dom.js";
 import { chosen, dropped } from "./shared/files.js";
+import { keepFocus } from "./shared/focus.js";
 import { toast } from "./shared/notices.js";
 import { classes } from "./views/classes.js";
+import { history } from "./views/history.js";
 import { live } from "./views/live.js";
 import { models } from "./views/models.js";
 import { review } from "./views/review.js";
 import { samples } from "./views/samples.js";
 import { addPhotos, teach } from "./views/teach.js";
 
-const VIEWS = new Map(Object.entries({ live, review, samples, classes, models, teach }));
+const VIEWS = new Map(Object.entries({ live, review, samples, classes, models, teach, history }));
 const DOUBLE_CLICK = 350; // milliseconds
 let [leave, clickedAt] = [new AbortController(), -Infinity];
 
@@ -59,6 +61,7 @@ addEventListener(
 );
 
 byId("toast").append(toast.node);
+keepFocus();
 await followStatus();
 openView();
 addEventListener("hashchange", () => {

@@ -1,15 +1,16 @@
 // The panel in which a user chooses an image, sees its prediction and teaches its label.
 
+import { outcomeInWords, outcomeOf, report, send } from "../shared/actions.js";
 import { call, get, path } from "../shared/api.js";
 import { html, render } from "../shared/dom.js";
 import { chosen } from "../shared/files.js";
 import { formatCount, percent, quoted } from "../shared/format.js";
 import { checkedLabel, labelForm } from "../shared/labels.js";
-import { Notice } from "../shared/notices.js";
+import { Notice, toast } from "../shared/notices.js";
 import { bar, button, card, classColour, fileButton, name, verdictTag } from "../shared/parts.js";
 import { fileOf, picture } from "../shared/pictures.js";
-import { poll, status } from "../shared/polling.js";
-import { describe, madeSample, overrule, relabel, teach, unteach } from "../shared/teaching.js";
+import { poll, status, watchLibrary } from "../shared/polling.js";
+import { overrule, teach } from "../shared/teaching.js";
 import { addPhotos } from "../views/teach.js";
 import { hasLiveVideo, openCamera } from "./camera.js";
 
@@ -80,7 +81,8 @@ export function askPanel(signal) {
   }
 
   const askNow = poll(signal, 500, async () => {
-    const [asked, version] = [question, status.model_version];
+    const hasModel = status.classes.length || status.pinned != null;
+    const [asked, version] = [question, hasModel ? status.model_version : null];
     if (!asked || (asked.answeredBy === version && !asked.camera)) return;
     const reply =
       version == null
@@ -99,37 +101,52 @@ export function askPanel(signal) {
     if (!asked) return outcome.say("Choose a photo first.", {}, { bad: true });
     const [image, label] = await Promise.all([asked.image(), checkedLabel(typed)]);
     if (!label) return;
-    outcome.say("Teaching…");
-    if (asked.sample) return correct(asked, label, { Undo: correct.bind(null, asked, asked.sample.label) });
-    try {
-      report(await teach(image, label));
-    } catch (error) {
-      if (!error.location) throw error;
-      outcome.fail(error, { [`Teach it as ${quoted(label)}`]: async () => report(await overrule(error, image, label)) });
+    if (asked.sample) await relabel(asked, label);
+    else await teachImage(asked, image, label, (action) => teach(action, image, label));
+  }
+
+  /** On a slow link, another photo may be on show by the time of the reply. Its panel must not show this outcome. */
+  const noticeFor = (asked) => (asked === question ? [outcome, ""] : [toast, "The photo before:"]);
+
+  async function teachImage(asked, image, label, write) {
+    if (asked === question) outcome.say("Teaching…");
+    const sent = await send([image], write);
+    const [[notice, start], [reply], [refusal]] = [noticeFor(asked), sent.replies, sent.refusals];
+    const say = (text, ...rest) => notice.say(`${start} ${text}`.trim(), ...rest);
+    if (refusal?.location) {
+      const insist = () => teachImage(asked, image, label, (action) => overrule(action, refusal, image, label));
+      return say(refusal.message, { [`Teach it as ${quoted(label)}`]: insist }, { bad: true });
     }
-  }
-
-  function report(reply) {
-    async function undo() {
-      await unteach(reply.id);
-      outcome.say("Undone. The photo can be taught again.");
+    if (reply && (reply.outcome === "repeated" || status.samples === null)) return say(outcomeInWords(reply));
+    function words({ state, samples: [sample] }) {
+      if (reply && reply.outcome !== "queued") return outcomeInWords(reply);
+      return state === "queued" || !sample ? "Saved." : outcomeInWords(outcomeOf(sample));
     }
-    outcome.say(describe(reply), madeSample(reply) ? { Undo: undo } : {});
+    report(notice, sent, { start, words });
   }
 
-  async function correct(asked, label, actions = {}) {
-    const reply = await relabel(asked.sample.id, label);
-    Object.assign(asked, { sample: { ...asked.sample, label: reply.label ?? label }, answeredBy: undefined });
-    outcome.say(describe(reply), actions);
+  async function relabel(asked, label) {
+    if (asked === question) outcome.say("Relabelling…");
+    const sent = await send([label], (action) => action.write("PUT", path("samples", asked.sample.id), { label }, { wait: true }));
+    const [notice, start] = noticeFor(asked);
+    report(notice, sent, { start, onundo: refresh });
+    refresh();
   }
 
-  poll(signal, 3000, async () => {
-    const newest = await get("samples");
+  const refresh = watchLibrary(signal, async () => {
+    const asked = question;
+    if (asked?.sample) {
+      const now = await get(path("samples", asked.sample.id)).catch((error) => (error.status === 404 ? null : Promise.reject(error)));
+      if (now?.label !== asked.sample.label) Object.assign(asked, { sample: now && { ...asked.sample, label: now.label }, answeredBy: undefined });
+      if (asked === question) render(submit, asked.sample ? "Relabel" : "Teach");
+    }
     // The thumbnails do not change while the pointer or the focus is on them.
-    const isInUse = strip.querySelector(":focus-visible") || (matchMedia("(hover)").matches && strip.matches(":hover"));
+    const isInUse = () => strip.querySelector(":focus-visible") || (matchMedia("(hover)").matches && strip.matches(":hover"));
+    const newest = status.samples === null ? [] : await get("samples");
     const pick = (sample) =>
       button(html("img", { src: sample.image, alt: `Ask about this sample of ${sample.label}` }), () => chooseSample(sample));
-    if (!isInUse) render(strip, newest.map(pick));
+    if (isInUse()) return true;
+    render(strip, newest.filter(({ image }) => image).map(pick));
   });
 
   function onPhotos(event) {
@@ -137,7 +154,11 @@ export function askPanel(signal) {
     receive(event.detail);
   }
   addEventListener("photos", onPhotos, { signal });
-  signal.addEventListener("abort", () => question?.camera?.close());
+  signal.addEventListener("abort", () => {
+    question?.camera?.close();
+    question = null;
+    outcome.say();
+  });
 
   render(answer, "Choose a photo to see what the model makes of it.");
   const chooser = fileButton("Choose photos", (files) => receive(chosen(files)), { multiple: true });

@@ -21,6 +21,8 @@ export class ApiError extends Error {
 
 export const path = (folder, id, rest = "") => `${folder}/${encodeURIComponent(id)}${rest}`;
 
+export const newId = () => [...crypto.getRandomValues(new Uint32Array(4))].map((part) => part.toString(16).padStart(8, "0")).join("");
+
 function noReply() {
   throw new ApiError("No reply came from the server, so this may not have been done.");
 }
@@ -29,7 +31,7 @@ function noReply() {
  * Returns the reply's JSON, or its image. `body` is an image, or an object to send as JSON.
  * A write has no timeout: a slow server still carries it out, and only its reply says how it went.
  */
-export async function call(method, route, query = {}, body = undefined) {
+export async function call(method, route, query = {}, body = undefined, options = {}) {
   const token = sessionStorage.getItem("token");
   const params = new URLSearchParams(Object.entries(query).filter(([, value]) => value != null));
   const reply = await fetch(`${route}?${params}`, {
@@ -37,6 +39,7 @@ export async function call(method, route, query = {}, body = undefined) {
     body: body instanceof Blob ? body : JSON.stringify(body),
     headers: { "Content-Type": "application/octet-stream", ...(token && { Authorization: `Bearer ${token}` }) },
     signal: method === "GET" ? AbortSignal.timeout(READ_TIMEOUT) : null,
+    ...options,
   }).catch(noReply);
   if (reply.ok) {
     return (reply.headers.get("Content-Type") === "application/json" ? reply.json() : reply.blob()).catch(noReply);
@@ -52,8 +55,11 @@ export async function call(method, route, query = {}, body = undefined) {
 
 export const get = (route, query) => call("GET", route, query);
 
-/** Returns once the learner has acted, with the `outcome`. */
-export const write = (method, route, body, query = {}) => call(method, route, { ...query, wait: true }, body);
+/** Returns a function that runs each piece of work once those before it have ended. */
+export function inTurns() {
+  let last = Promise.resolve();
+  return (work) => (last = last.then(work, work));
+}
 
 /** Works on a few items at a time. After an error it starts no more, and throws it when the rest have ended. */
 export async function inParallel(items, work) {

@@ -10,6 +10,9 @@ export const byName = new Intl.Collator(undefined, { numeric: true }).compare;
 
 export const quoted = (name) => `“${name}”`;
 
+/** The server's lines have no capital and no full stop. */
+export const sentence = (line) => `${line[0].toUpperCase()}${line.slice(1)}`.replace(/\.?$/, ".");
+
 export const interval = ({ low, high }) => `${percent(low).slice(0, -1)}–${percent(high)}`;
 
 export const moment = (seconds) =>

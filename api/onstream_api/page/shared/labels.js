@@ -24,7 +24,7 @@ function suggestions(typed) {
   return found.sort((a, b) => begins(b) - begins(a) || a.length - b.length).slice(0, MAX_SUGGESTIONS);
 }
 
-/** A combobox. A `datalist` would cut long names off. `onpick` is called when a suggestion is clicked. */
+/** A combobox. A `datalist` would cut long names off. `onpick` is called when a suggestion is chosen. */
 export function labelField(description, { value = "", onpick = () => {}, ...attributes } = {}) {
   const id = `suggestions-${++fields}`;
   const list = html("ul", { id, role: "listbox", "aria-label": "Known classes", hidden: true });
@@ -45,13 +45,8 @@ export function labelField(description, { value = "", onpick = () => {}, ...attr
 
   function show(labels, index = -1) {
     [options, active] = [labels, index];
-    const option = (label, n) => {
-      const onclick = () => {
-        pick(label);
-        onpick();
-      };
-      return html("li", { id: `${id}-${n}`, role: "option", "aria-selected": `${n === active}`, onclick }, name(label));
-    };
+    const option = (label, n) =>
+      html("li", { id: `${id}-${n}`, role: "option", "aria-selected": `${n === active}`, onclick: () => pick(label) }, name(label));
     render(list, options.map(option));
     list.hidden = !options.length;
     input.ariaExpanded = `${!list.hidden}`;
@@ -62,6 +57,7 @@ export function labelField(description, { value = "", onpick = () => {}, ...attr
     input.value = label;
     input.dispatchEvent(new Event("input", { bubbles: true }));
     show([]);
+    onpick();
   }
 
   input.addEventListener("input", () => show(suggestions(input.value.trim())));
@@ -71,7 +67,8 @@ export function labelField(description, { value = "", onpick = () => {}, ...attr
     if (event.key === "ArrowDown") show(options, (active + 1) % options.length);
     else if (event.key === "ArrowUp") show(options, (active > 0 ? active : options.length) - 1);
     else if (event.key === "Escape") show([]);
-    else return event.key === "Enter" && pick(options[active] ?? input.value); // and the form is submitted
+    else if (event.key === "Enter" && active >= 0) pick(options[active]);
+    else return event.key === "Enter" && show([]); // and the form is submitted
     event.preventDefault();
   });
   list.addEventListener("mousedown", (event) => event.preventDefault()); // The input keeps the focus.
@@ -97,12 +94,18 @@ export function labelForm(description, verb, onlabel, { submitsOnPick = false, .
   return { form, input, submit };
 }
 
-/** The label to use for what was typed, or null. It asks first if a new name is close to a class other than `besides`. */
-export async function checkedLabel(label, besides = null) {
-  const similar = (await get("classes/similar", { label })).filter((known) => known !== besides);
+/**
+ * The label to use for what was typed, or null. It asks first if a new name is close to a class other
+ * than `besides`, or differs only in case or separators from a label that is `coming` in the same batch.
+ */
+export async function checkedLabel(label, { besides = null, coming = [] } = {}) {
+  if (coming.includes(label)) return label;
+  const letters = (text) => text.toLowerCase().replace(/[\s_.-]+/g, "");
+  const twins = status.classes.includes(label) ? [] : coming.filter((other) => letters(other) === letters(label));
+  const similar = [...new Set([...twins, ...(await get("classes/similar", { label }))])].filter((known) => known !== besides);
   if (!similar.length) return label;
   return ask(`${quoted(label)} is not a class yet`, (answer) => [
-    html("p", {}, "Did you mean a class that is already there?"),
+    html("p", {}, twins.length ? "Other photos on the list have nearly the same label." : "Did you mean a class that is already there?"),
     similar.map((known, n) => button(`Use ${quoted(known)}`, () => answer(known), { class: !n && "primary" })),
     button(`Create ${quoted(label)}`, () => answer(label)),
   ]);

@@ -3,10 +3,12 @@
 import { ApiError } from "./api.js";
 import { html, render } from "./dom.js";
 import { button } from "./parts.js";
+import { poll } from "./polling.js";
 
 /** A line that screen readers announce. A `closable` one has a button that clears it. */
 export class Notice {
   node = html("p", { class: "notice", role: "status" });
+  #following = new AbortController();
 
   constructor({ closable = false } = {}) {
     this.closable = closable;
@@ -14,6 +16,22 @@ export class Notice {
 
   /** `actions` maps a button's text to its work. */
   say(text = "", actions = {}, { bad = false } = {}) {
+    this.#following.abort();
+    this.#show({ text, actions, bad });
+  }
+
+  /** Shows what `describe` returns, again and again until that `isFinal` or something else is said. */
+  follow(describe) {
+    this.#following.abort();
+    const following = (this.#following = new AbortController());
+    poll(following.signal, 1000, async () => {
+      const line = await describe();
+      if (!following.signal.aborted) this.#show(line);
+      if (line.isFinal) following.abort();
+    });
+  }
+
+  #show({ text, actions, bad }) {
     const buttons = Object.entries(actions).map(([label, work]) =>
       button(label, () => this.attempt(work), { "data-key": label }),
     );

@@ -41,3 +41,25 @@ export function poll(signal, pause, work) {
     wake();
   };
 }
+
+/**
+ * Runs `work` now, whenever the library has changed, and again for as long as it returns true or fails.
+ * Returns a function that runs it at once.
+ */
+export function watchLibrary(signal, work) {
+  let [version, isDue] = [null, true];
+  const wake = poll(signal, 1000, async () => {
+    if (!isDue && version === status.library_version) return;
+    [version, isDue] = [status.library_version, false];
+    let isUnfinished = true;
+    try {
+      isUnfinished = await work();
+    } finally {
+      isDue ||= isUnfinished;
+    }
+  });
+  return () => {
+    isDue = true;
+    wake();
+  };
+}

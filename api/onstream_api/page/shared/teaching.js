@@ -1,34 +1,18 @@
-// Teaches and corrects one sample, and puts the learner's outcome into words.
+// Teaches one photo, as part of an action.
 
-import { path, write } from "./api.js";
-import { quoted } from "./format.js";
+import { call, path } from "./api.js";
 
-export const teach = (image, label, split = null) => write("POST", "learn", image, { label, split });
-
-export const relabel = (id, label) => write("PUT", path("samples", id), { label });
-
-/** Unlike a removal, this lets the photo be taught again. */
-export const unteach = (id) => write("DELETE", path("samples", id), undefined, { undo: true });
+export const teach = (action, image, label, split = null) => action.write("POST", "learn", image, { label, split, wait: true });
 
 /** Teaches an image in spite of a 409: its sample has another label, or has been removed. */
-export async function overrule({ location }, image, label, split = null) {
-  const id = decodeURIComponent(location.replace("samples/", ""));
+export async function overrule(action, { location }, image, label, split = null) {
+  const sample = path("samples", decodeURIComponent(location.replace("samples/", "")));
   try {
-    return await relabel(id, label);
+    return await action.write("PUT", sample, { label }, { wait: true });
   } catch (error) {
     if (error.status !== 404) throw error;
   }
-  await unteach(id).catch((error) => error.status === 404 || Promise.reject(error));
-  return teach(image, label, split);
-}
-
-export const madeSample = ({ outcome }) => ["learned", "held_out"].includes(outcome);
-
-export const QUEUED = "Saved. The learner has not reached it yet.";
-
-export function describe({ outcome, label, detail }) {
-  if (outcome === "queued") return QUEUED;
-  if (outcome === "repeated") return "Already taught, so nothing changed.";
-  const start = { learned: "Learned as", held_out: "Held out to test the model, as", corrected: "Relabelled as" };
-  return `${start[outcome]} ${quoted(label)}${detail ? `: ${detail}` : ""}.`;
+  // The server ignores a removed id until it is told to forget the removal.
+  await call("DELETE", sample, { undo: true, wait: true }).catch((error) => error.status === 404 || Promise.reject(error));
+  return teach(action, image, label, split);
 }

@@ -1,13 +1,13 @@
 // Classes: how each one is doing, and renaming, merging and retiring them.
 
-import { get, write } from "../shared/api.js";
+import { pinWarning, report as reportAction, send } from "../shared/actions.js";
+import { get } from "../shared/api.js";
 import { html, render } from "../shared/dom.js";
 import { byName, counted, formatCount, interval, percent, quoted } from "../shared/format.js";
 import { checkedLabel, labelForm, matching } from "../shared/labels.js";
 import { ask, confirmed, toast } from "../shared/notices.js";
 import { address, button, card, link, measure, name, note } from "../shared/parts.js";
 import { poll, status } from "../shared/polling.js";
-import { QUEUED } from "../shared/teaching.js";
 
 const PAGE_SIZE = 100;
 const MAX_LISTED = 8;
@@ -25,30 +25,23 @@ export function classes(_, signal) {
   const search = html("input", { type: "search", placeholder: "Search", "aria-label": "Search the classes", oninput: show });
   const [table, advice] = [html("div", { class: "stack" }), html("div", { class: "stack" })];
 
-  async function correct(route, body, done, actions = {}) {
+  async function correct(route, body) {
     toast.say("Working…");
-    const { outcome } = await write("POST", `classes/${route}`, body);
-    toast.say(outcome === "queued" ? QUEUED : done, actions);
+    const sent = await send([body], (action) => action.write("POST", `classes/${route}`, body, { wait: true }));
+    reportAction(toast, sent, { onundo: refresh });
     refresh();
   }
 
-  const unmerge = (label) => correct("unmerge", { label }, `${quoted(label)} is a class again, with its own samples.`);
-
-  function merge(label, into) {
-    const done = status.classes.includes(into) ? `Merged ${quoted(label)} into` : `Renamed ${quoted(label)} to`;
-    return correct("merge", { label, into }, `${done} ${quoted(into)}.`, { Undo: () => unmerge(label) });
-  }
+  const merge = (label, into) => correct("merge", { label, into });
 
   async function retire(label) {
-    const consequence = "The model stops giving this answer. Its samples stay under Samples, Retired, where relabelling brings them back.";
-    if (await confirmed(`Retire ${quoted(label)}?`, consequence, "Retire")) {
-      await correct("retire", { label }, `Retired ${quoted(label)}.`);
-    }
+    const consequence = `New models stop giving this answer. Its samples stay under Samples, Retired. This can be undone. ${pinWarning()}`;
+    if (await confirmed(`Retire ${quoted(label)}?`, consequence, "Retire")) await correct("retire", { label });
   }
 
   async function change(label) {
     async function moveTo(typed) {
-      const into = await checkedLabel(typed, label);
+      const into = await checkedLabel(typed, { besides: label });
       if (into && into !== label) await merge(label, into);
     }
     const work = await ask(`Change ${quoted(label)}`, (answer) => {
@@ -132,7 +125,7 @@ export function classes(_, signal) {
       ]),
       findings("Renamed and merged", merged.filter(({ label, into }) => [label, into].some(matches)).reverse(), ({ label, into }) => [
         line(name(label), " is now ", samplesLink(into)),
-        action("Undo", `Undo the merge of ${label}`, () => unmerge(label)),
+        action("Undo", `Undo the merge of ${label}`, () => correct("unmerge", { label })),
       ]),
     );
   }

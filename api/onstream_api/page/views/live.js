@@ -22,7 +22,7 @@ function scoreCards(latest, feedback) {
     score("kgr", "KGR", percent(latest?.kgr, 1), "knowledge gained"),
     score("served", "Served", percent(served?.value, 1), served ? evidence(served) : "accuracy on late labels"),
     score("delay", "Label delay", duration(feedback.median_delay_seconds), "median"),
-    score("samples_seen", "Samples", formatCount(status.samples_seen), `learned${status.lag ? `, ${formatCount(status.lag)} waiting` : ""}`),
+    score("samples_seen", "Samples", formatCount(status.samples ?? status.samples_seen), `taught${status.lag ? `, ${formatCount(status.lag)} yet to be learned` : ""}`),
     score("model_version", "Model", formatCount(status.model_version), "version being served"),
   ];
 }

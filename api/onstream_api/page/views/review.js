@@ -1,8 +1,9 @@
 // Review: labels the queue's photos, one key each. The page never waits for the server between two.
 
-import { call, get, inParallel, path } from "../shared/api.js";
+import { findAction, inWords, isQueued, QUEUED, send, undo, undoInWords } from "../shared/actions.js";
+import { call, get, inTurns, newId, path } from "../shared/api.js";
 import { html, render } from "../shared/dom.js";
-import { counted, formatCount, percent, quoted } from "../shared/format.js";
+import { counted, formatCount, percent, sentence } from "../shared/format.js";
 import { checkedLabel, labelForm } from "../shared/labels.js";
 import { Notice } from "../shared/notices.js";
 import { button, card, link, name, note, tag } from "../shared/parts.js";
@@ -17,12 +18,6 @@ const REASONS = {
   doubt: ["Doubt", "Its label should help most with the waiting photos."],
   audit: ["Audit", "Drawn at random, to measure the accuracy."],
 };
-
-/** The server keeps this tab's photos from other reviewers. */
-function reviewer() {
-  sessionStorage.reviewer ??= `page-${crypto.getRandomValues(new Uint32Array(2)).join("")}`;
-  return sessionStorage.reviewer;
-}
 
 const key = (text) => html("kbd", { "aria-hidden": "true" }, text);
 
@@ -39,27 +34,30 @@ function copiesOf({ similar }) {
 
 export function review(_, signal) {
   let [items, shown, choices] = [null, null, []]; // The first of `items` is the one on show.
-  const decisions = []; // each an `item`, the `ids` that it covered, and a `label` unless it was skipped
+  // Each decision has an `item`, the `ids` that it covers, a `label` unless it is a skip, its `action`, and
+  // the number of `photos` that the server has confirmed. It `isOpen` while that number may still grow.
+  let decisions = [];
   const decided = new Set(); // ids, which the server may list until the decision reaches it
-  let writes = Promise.resolve();
+  const inTurn = inTurns(); // An undo never overtakes its label.
+  const reviewer = `page-${newId()}`; // It is not stored, or a duplicated tab would get the same photos.
 
   const [photo, copies, about] = [html("div", { id: "photo" }), html("div", { id: "copies" }), html("div")];
   const withCopies = html("input", { type: "checkbox", checked: true });
   const copyCount = html("span");
   const group = html("div", { class: "stack" }, html("label", {}, withCopies, copyCount), copies);
   const [buttons, tally, empty] = [html("div", { id: "choices", class: "stack" }), note(), html("section")];
-  const notice = new Notice();
+  const [notice, warning] = [new Notice(), new Notice({ closable: true })];
   const { form, input } = labelForm("Another label", "Label", (typed) => notice.attempt(() => labelAs(typed)), {
     submitsOnPick: true,
   });
   const skipButton = button([key("S"), "Skip"], () => decide(null), { "aria-keyshortcuts": "S" });
-  const undoButton = button([key("U"), "Undo"], undo, { "aria-keyshortcuts": "U" });
+  const undoButton = button([key("U"), "Undo"], undoLast, { "aria-keyshortcuts": "U" });
   const desk = card(
     null,
     html("div", { id: "photos" }, photo, group),
     html("div", { class: "stack" }, about, buttons, form),
   );
-  Object.assign(desk, { id: "desk", hidden: true });
+  Object.assign(desk, { id: "desk", hidden: true, tabIndex: -1 });
 
   /** The model's guesses, and then the labels that were given last, which it may not know yet. */
   function choicesFor({ top }) {
@@ -94,13 +92,31 @@ export function review(_, signal) {
     if (item && item !== shown) showPhoto(item);
     shown = item;
     undoButton.ariaDisabled = `${!decisions.length}`;
-    const labelled = decisions.filter(({ label }) => label).flatMap(({ ids }) => ids).length;
+    const labelled = decisions.reduce((count, { label, photos }) => count + (label ? photos : 0), 0);
     render(tally, `${formatCount(labelled)} labelled, ${formatCount(status.review_waiting)} waiting`);
   }
 
+  /** `reserved` photos are waiting, but other reviewers have them. */
+  function showEmpty(reserved) {
+    const more = ["Photos come here when a camera or a program asks about them. You can also ", link("teach", {}, "add unlabelled photos"), "."];
+    render(
+      empty,
+      html("h2", {}, reserved ? `Others are reviewing the ${counted(reserved, "waiting photo")}` : "Nothing is waiting"),
+      note(reserved ? "Their photos come here when they leave Review, or after five minutes away." : more),
+    );
+  }
+
+  /** Frees this tab's photos for other reviewers. The request outlives the tab. */
+  const release = () => call("DELETE", path("reviewers", reviewer), {}, undefined, { keepalive: true }).catch(() => {});
+
   const refill = poll(signal, 2000, async () => {
-    const fresh = await get("review", { reviewer: reviewer(), limit: LOADED });
-    const kept = items?.filter((item, n) => !n || item.wasUndone) ?? [];
+    for (const decision of decisions.filter(({ isOpen }) => isOpen)) await learnOutcome(decision);
+    const unconfirmed = new Set(decisions.filter(({ isSent, isOpen, wasQueued }) => !isSent || (isOpen && wasQueued)).flatMap(({ ids }) => ids));
+    for (const id of decided) if (!unconfirmed.has(id)) decided.delete(id);
+    const fresh = await get("review", { reviewer, limit: LOADED });
+    if (signal.aborted) return release();
+    showEmpty(fresh.length || decided.size ? 0 : (await get("status")).review_waiting);
+    const kept = items?.filter((item, n) => !n || item.hasReturned) ?? [];
     const held = new Set(kept.flatMap(({ id, similar }) => [id, ...similar]));
     const isFree = (id) => !held.has(id) && !decided.has(id);
     const next = fresh.filter(({ id }) => isFree(id)).map((item) => ({ ...item, similar: item.similar.filter(isFree) }));
@@ -108,46 +124,83 @@ export function review(_, signal) {
     show();
   });
 
-  /** Writes go in order, so an undo never overtakes its label. */
-  function send(ids, request, onerror) {
-    writes = writes.then(() => inParallel(ids, request)).then(refill, (error) => {
-      onerror();
-      notice.fail(error);
-    });
+  const forget = (decision) => (decisions = decisions.filter((other) => other !== decision));
+
+  function showAgain({ item, ids }) {
+    for (const id of ids) decided.delete(id);
+    items = [{ ...item, hasReturned: true }, ...items.filter(({ id }) => id !== item.id && !item.similar.includes(id))];
+  }
+
+  /** For a decision that was queued, or whose reply never came. */
+  async function learnOutcome(decision) {
+    const found = await findAction(decision.action);
+    if (!found && decision.wasQueued) return;
+    Object.assign(decision, { isOpen: false, photos: found?.photos ?? 0 });
+    const isLast = decision === decisions.at(-1);
+    if (!decision.photos) forget(decision);
+    if (found?.photos) warning.say();
+    if (found?.refused.length) warning.say(sentence(found.refused[0].detail), {}, { bad: true });
+    else if (isLast && decision.photos) notice.say(`${inWords(found)}.`);
+    if (found?.photos >= decision.ids.length) items = items.filter(({ id }) => id !== decision.item.id);
+  }
+
+  async function write(decision) {
+    const { ids, label } = decision;
+    const writeOne = (action, id) => (label ? action.write("POST", "feedback", { id, label, reviewer }) : action.write("DELETE", path("review", id)));
+    const { action, replies, refusals, failure } = await send(ids, writeOne);
+    const [made, repeats] = [replies.filter(({ outcome }) => !outcome), replies.filter(({ outcome }) => outcome === "repeated")];
+    const wasQueued = replies.some(isQueued);
+    Object.assign(decision, { action: action.id, photos: made.length, isSent: true, wasQueued, isOpen: wasQueued || failure?.status === 0 });
+    if (!made.length && !decision.isOpen) forget(decision);
+    if (failure) showAgain(decision);
+    const others = [...refusals.map((error) => (error.status === 404 ? "no longer waiting" : error.message)), ...repeats.map(({ detail }) => detail ?? "already done")];
+    const text = [
+      made.length && `${inWords({ kind: label ? "label" : "skip", photos: made.length, label: made[0].label ?? label })}.`,
+      wasQueued && QUEUED,
+      others.length && `${ids.length > 1 ? counted(others.length, "photo") : "That photo"} did not change. ${sentence(others[0])}`,
+      failure?.message,
+    ];
+    // The next key replaces the notice within a moment, so what went otherwise than asked goes where it stays.
+    notice.say();
+    (failure || others.length ? warning : notice).say(text.filter(Boolean).join(" "), {}, { bad: Boolean(failure || refusals.length) });
+    show();
+    refill();
   }
 
   function decide(label) {
     if (!items?.length) return;
     const item = items.shift();
-    const decision = { item, label, ids: [item.id, ...(withCopies.checked ? item.similar : [])] };
+    const decision = { item, label, ids: [item.id, ...(withCopies.checked ? item.similar : [])], photos: 0 };
     decisions.push(decision);
     decision.ids.forEach((id) => decided.add(id));
-    const request = (id) => (label ? call("POST", "feedback", {}, { id, label }) : call("DELETE", path("review", id)));
-    // The server may have forgotten a photo that is skipped.
-    const ignoring404 = (id) => request(id).catch((error) => error.status === 404 || Promise.reject(error));
-    send(decision.ids, ignoring404, () => takeBack(decision));
-    const photos = counted(decision.ids.length, "photo");
-    notice.say(label ? `Labelled ${photos} as ${quoted(label)}.` : `Skipped ${photos}.`);
+    inTurn(() => write(decision));
+    notice.say("Saving…");
     input.value = "";
-    input.blur();
+    if (form.contains(document.activeElement)) desk.focus({ preventScroll: true }); // so that the keys work again
     show();
   }
 
-  function takeBack(decision) {
-    if (!decisions.includes(decision)) return;
-    decisions.splice(decisions.indexOf(decision), 1);
-    decision.ids.forEach((id) => decided.delete(id));
-    const others = items.filter(({ id }) => id !== decision.item.id && !decision.item.similar.includes(id));
-    items = [{ ...decision.item, wasUndone: true }, ...others];
-    show();
-  }
-
-  function undo() {
-    const decision = decisions.at(-1);
+  /** The decision stays until the server has undone it, so a failed undo can be tried again. */
+  function undoLast() {
+    const decision = decisions.findLast(({ isUndoing }) => !isUndoing);
     if (!decision) return;
-    takeBack(decision);
-    send(decision.ids, (id) => call("DELETE", path("feedback", id)), () => {});
-    notice.say(decision.label ? `Took back ${quoted(decision.label)}.` : "Took back the skip.");
+    decision.isUndoing = true;
+    notice.say("Undoing…");
+    inTurn(async () => {
+      try {
+        if (!decisions.includes(decision)) return;
+        const reply = await undo(decision.action);
+        forget(decision);
+        if (!reply.changed.some(({ id }) => id === decision.item.id) && (reply.restored || decision.wasTried)) showAgain(decision);
+        notice.say(await undoInWords(reply));
+      } catch (error) {
+        Object.assign(decision, { isUndoing: false, wasTried: true });
+        if (error.isRefusal && !decision.isOpen) forget(decision);
+        notice.fail(error);
+      }
+      show();
+      refill();
+    });
   }
 
   async function labelAs(typed) {
@@ -157,11 +210,11 @@ export function review(_, signal) {
   }
 
   function onKey(event) {
-    if (event.key === "Escape" && !event.defaultPrevented) return input.blur();
+    if (event.key === "Escape" && !event.defaultPrevented) return desk.focus({ preventScroll: true });
     const isForOthers = event.ctrlKey || event.metaKey || event.altKey || event.repeat;
     if (isForOthers || event.target.closest("dialog, input:not([type=checkbox])")) return;
     const choice = choices[Number(event.key) - 1];
-    const shortcuts = { s: () => decide(null), u: undo, "/": () => input.focus() };
+    const shortcuts = { s: () => decide(null), u: undoLast, "/": () => input.focus() };
     const action = choice ? () => decide(choice.label) : shortcuts[event.key.toLowerCase()];
     if (!action) return;
     event.preventDefault();
@@ -172,10 +225,7 @@ export function review(_, signal) {
   input.placeholder = "Type a label";
   input.after(key("/"));
   empty.hidden = true;
-  render(
-    empty,
-    html("h2", {}, "Nothing is waiting"),
-    note("Photos come here when a camera or a program asks about them. You can also ", link("teach", {}, "add unlabelled photos"), "."),
-  );
-  return [desk, empty, html("div", { id: "progress", class: "row" }, skipButton, undoButton, notice.node, tally)];
+  addEventListener("pagehide", release, { signal });
+  signal.addEventListener("abort", release);
+  return [desk, empty, html("div", { id: "progress", class: "row" }, skipButton, undoButton, tally, notice.node, warning.node)];
 }

@@ -1,22 +1,24 @@
 // Samples: the library as a grid, in which many samples are relabelled or removed at once.
 
-import { get, inParallel, path, write } from "../shared/api.js";
+import { sampleGrid } from "../samples/grid.js";
+import { report, send } from "../shared/actions.js";
+import { get, inTurns, path } from "../shared/api.js";
 import { html, render } from "../shared/dom.js";
 import { counted, formatCount, moment, quoted } from "../shared/format.js";
 import { checkedLabel, labelForm } from "../shared/labels.js";
 import { ask, confirmed, toast } from "../shared/notices.js";
-import { address, button, card, link, name, note, tag } from "../shared/parts.js";
-import { picture, thumbnail } from "../shared/pictures.js";
-import { poll, status } from "../shared/polling.js";
-import { relabel } from "../shared/teaching.js";
+import { address, button, card, link, name, note } from "../shared/parts.js";
+import { picture } from "../shared/pictures.js";
+import { status, watchLibrary } from "../shared/polling.js";
 
 const PAGE_SIZE = 60;
+const LARGEST_PAGE = 500;
 const LISTS = {
   all: ["Newest", "There are no samples here."],
   suspect: ["Suspect", "No label here looks wrong."],
   retired: ["Retired", "There are no samples of a retired class here."],
 };
-const SPLITS = { test: "held out", val: "validation" };
+const inTurn = inTurns(); // A correction waits for the one before it, which may be about the same samples.
 
 async function showDetails({ id }) {
   const [sample, file] = await Promise.all([get(path("samples", id)), get(path("images", id)).catch(() => null)]);
@@ -46,131 +48,145 @@ function filters(list, label) {
 
 export function samples(params, signal) {
   const [list, label] = [Object.hasOwn(LISTS, params.get("show")) ? params.get("show") : "all", params.get("label")];
-  const tiles = new Map(); // by id: a `sample`, its `node` and its `box`
-  const [grid, actions, end] = [html("ul", { id: "grid" }), html("div", { id: "actions", class: "row" }), html("div")];
-  let [after, wantsMore, lastClicked, isBusy] = [null, true, null, false];
+  const selection = new Map(); // by id; it may hold samples that are not on show
+  const grid = sampleGrid(selection, { onselect: showActions, onzoom: (sample) => toast.attempt(() => showDetails(sample)) });
+  const [actions, end] = [html("div", { id: "actions", class: "row", hidden: true }), html("div")];
+  let [shown, wanted, hasNew, mayMove, listing] = [[], PAGE_SIZE, false, true, null];
 
-  const inGrid = () => [...tiles.values()].filter(({ node }) => !node.hidden);
-  const selected = () => inGrid().filter(({ box }) => box.checked);
+  const pageAfter = (after, count) =>
+    get("samples", { label, after, limit: Math.min(count, LARGEST_PAGE), [list]: list === "all" ? null : true });
 
-  function select(some, checked) {
-    for (const { box } of some) box.checked = checked;
-    showActions();
-  }
-
-  function addTile(sample) {
-    const [box, caption] = [html("input", { type: "checkbox" }), html("span", { class: "caption" })];
-    const zoom = button("⤢", () => toast.attempt(() => showDetails(sample)), { "aria-label": "Enlarge", class: "zoom" });
-    const node = html("li", {}, html("label", {}, box, thumbnail(sample.image, ""), caption), zoom);
-    const tile = { sample, node, box, caption };
-    box.onclick = ({ shiftKey }) => {
-      const ends = [shiftKey && lastClicked?.node.hidden === false ? lastClicked : tile, tile].map((one) => inGrid().indexOf(one));
-      lastClicked = tile;
-      select(inGrid().slice(Math.min(...ends), Math.max(...ends) + 1), box.checked);
-    };
-    tiles.set(sample.id, tile);
-    showCaption(tile);
-    grid.append(node);
-  }
-
-  function showCaption({ sample, caption }) {
-    const suggestion = sample.suggested && html("span", { class: "note" }, "Looks like ", name(sample.suggested));
-    render(caption, name(sample.label), SPLITS[sample.split] && tag(SPLITS[sample.split]), suggestion);
-  }
-
-  /** Makes a correction for each tile, and says how many were made. `work` returns the server's reply. */
-  async function correct(some, done, work, next = {}) {
-    if (isBusy) return;
-    let [made, queued, failure] = [0, 0, null];
-    async function correctOne(tile) {
-      const { outcome } = await work(tile);
-      [made, queued, tile.box.checked] = [made + 1, queued + (outcome === "queued"), false];
-      showCaption(tile);
-      toast.say(`${done} ${formatCount(made)} of ${formatCount(some.length)}…`);
+  /** The list's first `count` samples, a page at a time. */
+  async function* pages(count) {
+    if (list === "suspect" && status.model_version == null) return;
+    for (let after = null; count > 0; count -= LARGEST_PAGE) {
+      const page = await pageAfter(after, count);
+      yield page;
+      if (page.length < LARGEST_PAGE) return;
+      after = page.at(-1).id;
     }
-    isBusy = true;
-    toast.say("Working…");
-    await inParallel(some, correctOne).catch((error) => (failure = error));
-    isBusy = false;
-    const waiting = queued ? ` The learner has yet to reach ${formatCount(queued)}.` : "";
-    const stopped = failure ? ` The rest are still selected. ${failure.message}` : "";
-    toast.say(`${done} ${counted(made, "sample")}.${waiting}${stopped}`, made ? next : {}, { bad: Boolean(failure) });
+  }
+
+  /** Selects the whole list, and not only the tiles on show. */
+  async function selectAll() {
+    const mine = (listing = {});
+    showActions();
+    try {
+      for await (const page of pages(Infinity)) {
+        if (listing !== mine || signal.aborted) return;
+        for (const { id, suggested } of page) selection.set(id, { id, suggested });
+        grid.showState();
+        showActions();
+      }
+    } finally {
+      if (listing === mine) listing = null;
+      showActions();
+    }
+  }
+
+  function selectNone() {
+    listing = null;
+    selection.clear();
+    grid.showState();
     showActions();
   }
 
-  function relabelAll(some, labelOf) {
-    const before = new Map();
-    async function change(tile, wanted, { isUndo = false } = {}) {
-      const reply = await relabel(tile.sample.id, wanted);
-      if (!isUndo) before.set(tile, tile.sample.label);
-      tile.sample.label = reply.label ?? wanted;
-      tile.node.hidden = !isUndo && (list !== "all" || (label != null && tile.sample.label !== label));
+  function reload() {
+    mayMove = true;
+    refresh();
+  }
+
+  /** Makes one action of a `write` for each sample. Those that it does not reach stay selected. */
+  function correct(some, write) {
+    let reached = 0;
+    async function writeOne(action, sample) {
+      const reply = write(action, sample);
+      await reply.catch((error) => error.isRefusal || Promise.reject(error));
+      selection.delete(sample.id);
+      toast.say(`Working: ${formatCount(++reached)} of ${formatCount(some.length)}…`);
       return reply;
     }
-    const undo = () => correct([...before.keys()], "Restored", (tile) => change(tile, before.get(tile), { isUndo: true }));
-    // A sample that has been brought back cannot be retired on its own.
-    return correct(some, "Relabelled", (tile) => change(tile, labelOf(tile.sample)), list === "retired" ? {} : { Undo: undo });
+    toast.say("Working…");
+    return inTurn(async () => {
+      report(toast, await send(some, writeOne), { onundo: reload });
+      grid.showState();
+      showActions();
+      reload();
+    });
   }
 
-  /** For a correction after which the sample no longer belongs in this list. */
-  const leaving = (method, rest) => async ({ sample, node }) => {
-    const reply = await write(method, path("samples", sample.id, rest));
-    node.hidden = true;
-    return reply;
-  };
+  const relabel = (some, labelOf) =>
+    correct(some, (action, sample) => action.write("PUT", path("samples", sample.id), { label: labelOf(sample) }));
 
   async function askAndRelabel(some) {
     const title = `Relabel ${counted(some.length, "sample")}`;
     const typed = await ask(title, (answer) => labelForm("A known or new label", "Relabel", answer).form);
-    const wanted = typed && (await checkedLabel(typed));
-    if (wanted) await relabelAll(some, () => wanted);
+    const chosen = typed && (await checkedLabel(typed));
+    if (chosen) await relabel(some, () => chosen);
   }
 
   async function askAndRemove(some) {
     const consequence = "The model forgets them, and their images are erased. This cannot be undone.";
     if (await confirmed(`Remove ${counted(some.length, "sample")}?`, consequence, "Remove")) {
-      await correct(some, "Removed", leaving("DELETE"));
+      await correct(some, (action, { id }) => action.write("DELETE", path("samples", id)));
     }
   }
 
   function showActions() {
-    const [all, some] = [inGrid(), selected()];
-    const action = (text, work) =>
-      button(text, () => some.length && toast.attempt(() => work(some)), { "aria-disabled": `${!some.length}` });
-    actions.hidden = !all.length;
+    const isReady = selection.size > 0 && !listing;
+    const control = (text, work) =>
+      button(text, () => isReady && toast.attempt(() => work([...selection.values()])), { "aria-disabled": `${!isReady}` });
+    actions.hidden = !shown.length;
     render(
       actions,
-      button(some.length ? "Select none" : "Select all", () => select(all, !some.length)),
-      html("span", { class: "note", role: "status" }, `${formatCount(some.length)} of ${formatCount(all.length)} selected`),
+      selection.size || listing ? button("Select none", selectNone) : button("Select all", () => toast.attempt(selectAll)),
+      html("span", { class: "note", role: "status" }, `${formatCount(selection.size)} selected${listing ? "…" : ""}`),
+      hasNew && button("Show new samples", reload, { id: "new-samples", class: "primary", "data-key": "new" }),
       html(
         "div",
-        { class: "row" },
+        { class: "row", "data-key": "corrections" },
         list === "suspect" && [
-          action("Use suggestion", () => relabelAll(some, (sample) => sample.suggested)),
-          action("Keep label", () => correct(some, "Confirmed", leaving("POST", "/confirm"))),
+          control("Use suggestion", (some) => relabel(some, ({ suggested }) => suggested)),
+          control("Keep label", (some) => correct(some, (action, { id }) => action.write("POST", path("samples", id, "/confirm")))),
         ],
-        action("Relabel…", askAndRelabel),
-        action("Remove…", askAndRemove),
+        control("Relabel…", askAndRelabel),
+        control("Remove…", askAndRemove),
       ),
     );
   }
 
   function showMore() {
-    wantsMore = true;
-    load();
+    wanted += PAGE_SIZE;
+    refresh();
   }
 
-  const load = poll(signal, 1000, async () => {
-    if (!wantsMore) return;
-    const hasList = list !== "suspect" || status.model_version != null;
-    const page = hasList ? await get("samples", { label, after, limit: PAGE_SIZE, [list]: list === "all" ? null : true }) : [];
-    page.filter(({ id }) => !tiles.has(id)).forEach(addTile);
-    [after, wantsMore] = [page.at(-1)?.id, !tiles.size]; // An empty list is watched until it has samples.
+  const isInUse = () =>
+    selection.size > 0 || scrollY > 0 || grid.node.matches(":focus-within") || (matchMedia("(hover)").matches && grid.node.matches(":hover"));
+
+  const refresh = watchLibrary(signal, async () => {
+    const [count, wasAsked] = [wanted, mayMove];
+    const listed = (await Array.fromAsync(pages(count + 1))).flat();
+    const [byId, isWhole] = [new Map(listed.map((sample) => [sample.id, sample])), listed.length <= count];
+    // A sample that newer ones have pushed out of the reply is not gone.
+    const isGone = ({ id, time }) => !byId.has(id) && (isWhole || list === "suspect" || time > listed.at(-1).time);
+    for (const { id } of shown.filter(isGone)) selection.delete(id);
+    const kept = shown.filter((sample) => !isGone(sample)).map((sample) => byId.get(sample.id) ?? sample);
+    if (wasAsked || !kept.length || !isInUse()) {
+      [shown, hasNew, mayMove] = [listed.slice(0, count), false, mayMove && !wasAsked];
+    } else {
+      // Tiles do not make way for new ones under someone who is choosing among them.
+      const ids = new Set(kept.map(({ id }) => id));
+      const rest = kept.length < count ? await pageAfter(kept.at(-1).id, count - kept.length) : [];
+      shown = [...kept, ...rest.filter(({ id }) => !ids.has(id))];
+      for (const { id } of rest) ids.add(id);
+      hasNew = listed.slice(0, count).some(({ id }) => !ids.has(id));
+    }
+    grid.show(shown);
     const nothing = card(null, note(LISTS[list][1], " ", list === "all" && link("teach", label ? { label } : {}, "Teach some photos.")));
-    render(end, page.length === PAGE_SIZE ? button("Show more", showMore) : !tiles.size && nothing);
+    render(end, shown.length ? !isWhole && button("Show more", showMore) : nothing);
     showActions();
+    return list === "suspect"; // Each new model has its own suspects.
   });
 
-  actions.hidden = true;
-  return [filters(list, label), actions, grid, end];
+  return [filters(list, label), actions, grid.node, end];
 }

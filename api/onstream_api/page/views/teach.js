@@ -1,92 +1,29 @@
 // Teach: many photos or class folders at once. The work goes on while another view is open.
 
-import { call, inParallel } from "../shared/api.js";
+import { pinWarning, undoInWords } from "../shared/actions.js";
+import { inParallel } from "../shared/api.js";
 import { html, render } from "../shared/dom.js";
 import { chosen } from "../shared/files.js";
 import { byName, counted, formatCount } from "../shared/format.js";
-import { checkedLabel, labelField } from "../shared/labels.js";
+import { checkedLabel } from "../shared/labels.js";
 import { Notice } from "../shared/notices.js";
 import { address, button, card, fileButton, name, note } from "../shared/parts.js";
-import { picture } from "../shared/pictures.js";
-import { status } from "../shared/polling.js";
-import { describe, madeSample, overrule, teach as teachOne, unteach } from "../shared/teaching.js";
-
-const PREVIEWS = 6; // in each group
-const OUTCOMES = {
-  learned: "learned",
-  held_out: "held out to test the model",
-  repeated: "already taught",
-  corrected: "relabelled",
-  queued: "waiting for the learner",
-  review: "sent to Review",
-  undone: "undone",
-  failed: "not taught",
-};
-
-/** Counts the photos' outcomes, as in "3 learned, 1 not taught". */
-function summary(photos) {
-  const counts = Object.groupBy(photos, (photo) => photo.outcome);
-  const parts = Object.entries(OUTCOMES).map(([outcome, text]) => counts[outcome] && `${formatCount(counts[outcome].length)} ${text}`);
-  return parts.filter(Boolean).join(", ");
-}
-
-/** Photos that get one label. */
-class Group {
-  photos = [];
-  title = html("h2");
-  counts = html("span");
-  previews = html("div", { class: "previews" });
-  problems = html("ul", { class: "outcomes" });
-  results = html("ul", { class: "outcomes" });
-  details = html("details", { hidden: true }, html("summary", {}, "Each photo"), this.results);
-
-  constructor(label) {
-    const { input, node } = labelField("Their label", { value: label });
-    this.input = input;
-    this.field = html("div", { class: "row" }, node, button("Leave out", () => removeGroups([this])));
-    this.node = card(null, this.title, this.field, this.previews, note(this.counts), this.problems, this.details);
-  }
-
-  get waiting() {
-    return this.photos.filter((photo) => !photo.outcome);
-  }
-
-  add(photo) {
-    if (this.photos.length < PREVIEWS) this.previews.append(picture(photo.file, photo.file.name, { loading: "lazy" }));
-    this.photos.push({ ...photo, group: this });
-  }
-
-  /** Fixes the label, which is null for photos that go to Review. */
-  begin(label) {
-    [this.label, this.input.value, this.field.hidden] = [label, label ?? "", true];
-  }
-
-  record(photo, outcome, text, action = null) {
-    photo.outcome = outcome;
-    photo.line?.remove();
-    photo.line = html("li", {}, name(photo.file.name), html("span", { class: outcome === "failed" ? "bad" : "note" }, text), action);
-    (outcome === "failed" ? this.problems : this.results).append(photo.line);
-    this.details.hidden = !this.results.children.length;
-    showSoon();
-  }
-
-  show() {
-    const outcomes = summary(this.photos);
-    render(this.title, name(this.input.value.trim() || "No label"));
-    render(this.counts, counted(this.photos.length, "photo"), outcomes && `: ${outcomes}`);
-  }
-}
+import { status, watchLibrary } from "../shared/polling.js";
+import { Batch } from "../teach/batch.js";
+import { Group, summary } from "../teach/group.js";
 
 const [list, controls, notice] = [html("div", { id: "groups" }), html("div", { class: "row" }), new Notice()];
 const progress = html("progress", { hidden: true, "aria-label": "Photos sent" });
-const form = html("form", { class: "stack", onsubmit }, controls, progress, notice.node, list);
-let [groups, wantedLabel, isRunning, isStopping, redraw] = [[], "", false, false, null];
+const form = html("form", { class: "stack", onsubmit, onkeydown }, controls, progress, notice.node, list);
+let [groups, batch, wantedLabel, isRunning, isStopping, redraw] = [[], null, "", false, false, null];
 
 const allPhotos = () => groups.flatMap((group) => group.photos);
+const unsentGroups = () => groups.filter(({ label }) => label === undefined);
 
 function removeGroups(some) {
   for (const group of some) group.node.remove();
   groups = groups.filter((group) => !some.includes(group));
+  if (unsentGroups().length === groups.length) batch = null; // The next photos are another action.
   notice.say();
   show();
 }
@@ -94,12 +31,12 @@ function removeGroups(some) {
 /** Puts photos on the list, by their folders, and opens this view. */
 export function addPhotos(photos) {
   if (!isRunning) removeGroups(groups.filter((group) => !group.waiting.length));
-  const unsent = groups.filter((group) => group.label === undefined);
-  const byLabel = new Map(unsent.map((group) => [group.input.value, group]));
+  const byLabel = new Map(unsentGroups().map((group) => [group.input.value, group]));
+  const events = { onleave: (group) => removeGroups([group]), oninsist: (some) => isRunning || run(some), onchange: showSoon };
   for (const photo of photos.toSorted((a, b) => byName(a.label, b.label) || byName(a.file.name, b.file.name))) {
     const label = photo.label || wantedLabel;
     if (!byLabel.has(label)) {
-      byLabel.set(label, new Group(label));
+      byLabel.set(label, new Group(label, events));
       groups.push(byLabel.get(label));
       list.append(groups.at(-1).node);
     }
@@ -109,43 +46,33 @@ export function addPhotos(photos) {
   show();
 }
 
-async function send(photo) {
-  const { file, split, group } = photo;
-  const record = (reply) => group.record(Object.assign(photo, { id: reply.id }), reply.outcome, describe(reply));
+function showCounts(remark = "", { bad = false } = {}) {
+  const left = allPhotos().filter((photo) => !photo.outcome).length;
+  const parts = [summary(allPhotos()), left && `${formatCount(left)} still to send`].filter(Boolean);
+  notice.say([`${parts.join(", ")}. `, remark], batch?.canBeUndone ? { Undo: undo } : {}, { bad });
+  show();
+}
+
+async function undo() {
   try {
-    if (group.label) return record(await teachOne(file, group.label, split));
-    await call("POST", "predict", {}, file);
-    group.record(photo, "review", "Sent to Review.");
+    showCounts(await undoInWords(await batch.undo()));
   } catch (error) {
-    // A file that the browser can no longer read fails as an unreachable server does.
-    if (!(await file.slice(0, 1).arrayBuffer().catch(() => null))) return group.record(photo, "failed", "The file cannot be read.");
-    if (!error.isRefusal) throw error;
-    const insist = () => notice.attempt(async () => record(await overrule(error, file, group.label, split)));
-    group.record(photo, "failed", error.message, error.location && button("Use this label", insist));
+    showCounts(error.message, { bad: true });
   }
 }
 
-async function undo(photos) {
-  await run(photos, async (photo) => {
-    await unteach(photo.id);
-    photo.group.record(photo, "undone", "Undone.");
-  });
-}
-
-/** Works through the photos, with progress, until they end, the user stops it or the server fails. */
-async function run(photos, work) {
+/** Sends the photos, with progress, until they end, the user stops it or the server fails. */
+async function run(photos) {
+  if (!batch || batch.isUndone) batch = new Batch();
+  const sending = batch;
   [isRunning, isStopping] = [true, false];
   Object.assign(progress, { max: photos.length, value: 0 });
   notice.say();
   show();
-  let failure = null;
-  await inParallel(photos, async (photo) => isStopping || work(photo).then(() => progress.value++)).catch((error) => (failure = error));
+  const failure = await inParallel(photos, async (photo) => isStopping || sending.send(photo).then(() => progress.value++)).catch((error) => error);
   isRunning = false;
-  const [done, left] = [allPhotos().filter(madeSample), allPhotos().filter((photo) => !photo.outcome).length];
-  const parts = [summary(allPhotos()), left && `${formatCount(left)} still to send`].filter(Boolean);
-  const text = `${parts.join(", ")}.${failure ? ` ${failure.message}` : ""}`;
-  notice.say(text, done.length ? { Undo: () => undo(done) } : {}, { bad: Boolean(failure) });
-  show();
+  showCounts(failure?.message ?? pinWarning(), { bad: Boolean(failure) });
+  update();
 }
 
 /** Takes the classes in turn, since a network that meets them one after another forgets the first. */
@@ -156,18 +83,20 @@ function interleaved(some) {
 
 async function start({ toReview }) {
   const labels = new Map();
-  for (const group of groups.filter(({ label }) => label === undefined)) {
+  for (const group of unsentGroups()) {
     const typed = group.input.value.trim();
     if (!typed && !toReview) {
       group.input.focus();
       return notice.say("Give these photos a label first.", {}, { bad: true });
     }
-    labels.set(group, typed ? await checkedLabel(typed) : null);
+    const coming = [...labels.values(), ...groups.map(({ label }) => label)].filter(Boolean);
+    labels.set(group, typed ? await checkedLabel(typed, { coming }) : null);
     if (typed && !labels.get(group)) return;
   }
   if (isRunning) return;
   for (const [group, label] of labels) group.begin(label);
-  await run(interleaved(groups.filter(({ label }) => label !== undefined)), send);
+  const photos = interleaved(groups.filter(({ label }) => label !== undefined));
+  if (photos.length) await run(photos);
 }
 
 function onsubmit(event) {
@@ -175,19 +104,29 @@ function onsubmit(event) {
   if (!isRunning) notice.attempt(() => start({ toReview: event.submitter?.name === "review" }));
 }
 
+/** Among several labels, Enter goes on to the next, so that none is sent unchecked. */
+function onkeydown(event) {
+  const fields = unsentGroups().map(({ input }) => input);
+  if (event.key !== "Enter" || event.defaultPrevented || event.isComposing || fields.length < 2 || !fields.includes(event.target)) return;
+  event.preventDefault();
+  (fields[fields.indexOf(event.target) + 1] ?? controls.firstChild).focus();
+}
+
 function show() {
   const waiting = groups.flatMap((group) => group.waiting).length;
-  const canReview = status.model_version != null && groups.some((group) => group.label === undefined && !group.input.value.trim());
+  const canReview = status.model_version != null && unsentGroups().some((group) => !group.input.value.trim());
   for (const group of groups) group.show();
   progress.hidden = !isRunning;
+  // Each button keeps its own place, so a second Enter or click cannot land on another.
+  const teachButton = html("button", { class: "primary", "data-key": "teach", "aria-disabled": `${isRunning}` }, isRunning ? "Teaching…" : `Teach ${counted(waiting, "photo")}`);
   render(
     controls,
+    (isRunning || waiting) && teachButton,
     isRunning
-      ? [button("Stop", () => (isStopping = true)), note(summary(allPhotos()))]
+      ? [button("Stop", () => (isStopping = true), { "data-key": "stop" }), note(summary(allPhotos()))]
       : [
-          waiting && html("button", { class: "primary" }, `Teach ${counted(waiting, "photo")}`),
-          canReview && html("button", { name: "review" }, "Send the unlabelled ones to Review"),
-          groups.length && button("Clear the list", () => removeGroups(groups)),
+          canReview && html("button", { name: "review", "data-key": "review" }, "Send the unlabelled ones to Review"),
+          groups.length && button("Clear the list", () => removeGroups(groups), { "data-key": "clear" }),
         ],
   );
 }
@@ -198,6 +137,13 @@ function showSoon() {
     show();
   }, 200);
 }
+
+const update = watchLibrary(new AbortController().signal, async () => {
+  const updated = batch;
+  if (!updated || isRunning || !(form.isConnected || updated.hasOpenPhotos)) return false;
+  if ((await updated.update()) && updated === batch && !isRunning) showCounts();
+  return updated.hasOpenPhotos;
+});
 
 form.addEventListener("input", showSoon);
 addEventListener("beforeunload", (event) => isRunning && event.preventDefault());
@@ -217,5 +163,6 @@ export function teach(params, signal) {
     ),
   );
   show();
+  update();
   return [Object.assign(zone, { id: "zone" }), form];
 }
