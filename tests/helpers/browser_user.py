@@ -14,13 +14,13 @@ from commands import TIMEOUT, Command, options, status, wait_for
 MARKUP = "<img src=x onerror=alert(1)> & 'a=b'/#?% " + "long" * 12
 QUICK = support.OFTEN | {"publish_seconds": 0.5}
 MAX_TABS = 300
-# A name must not be wider than its box, nor reach past the window or an ancestor that hides it.
-CUT_NAMES = """() => [...document.querySelectorAll("bdi")].filter((name) => {
+# A name or a button must not be wider than its box, nor reach past the window or an ancestor.
+CUT_NAMES = """() => [...document.querySelectorAll("bdi, td button, nav a")].filter((name) => {
     const { right } = name.getBoundingClientRect();
     for (let box = name.parentElement; box; box = box.parentElement) {
         if (box.clientWidth && right > box.getBoundingClientRect().right + 1) return true;
     }
-    return name.scrollWidth > name.clientWidth + 1;
+    return !name.matches("a") && name.scrollWidth > name.clientWidth + 1;
 }).map((name) => name.textContent)"""
 
 expect.set_options(timeout=1000 * TIMEOUT)
@@ -48,18 +48,19 @@ def upload(content, name="photo.png"):
 class System:
     """Real services, as processes of their own."""
 
-    def __init__(self, folder, **values):
+    def __init__(self, folder, services=("learn", "join"), **values):
         self.folder, self._values, self.running = folder, QUICK | values, {}
+        self._services = services
 
     def __enter__(self):
-        for name in "learn", "join":
+        for name in self._services:
             self.start(name)
         self.start("serve", "--port=0")
         self.api = self.running["serve"].client()
         self.url = str(self.api.base_url).rstrip("/")
         if token := self._values.get("token"):
             self.api.headers["Authorization"] = f"Bearer {token}"
-        wait_for(lambda: status(self.api)["learner_alive"])
+        wait_for(lambda: status(self.api)["learner_alive"] or "learn" not in self.running)
         return self
 
     def __exit__(self, *_):
@@ -82,6 +83,11 @@ class System:
 
     def samples(self, label, **query):
         return {s["id"] for s in self.api.get("/samples", params={"label": label} | query).json()}
+
+    def write(self, method, route, **body):
+        """A change that is made elsewhere than on the page."""
+        reply = self.api.request(method, route, params={"wait": True}, json=body or None)
+        return reply.raise_for_status().json()
 
     def wait_for_model(self):
         """Wait until the model in service has every sample."""
@@ -149,6 +155,20 @@ class User:
         for kind in "dragEnter", "dragOver", "drop":
             devtools.send("Input.dispatchDragEvent", {"type": kind, "x": 99, "y": 99, "data": data})
 
+    def hold(self, pattern, times=1):
+        """Holds up requests. Returns a function that waits for them, and gives their routes."""
+        held = []
+        self.page.route(pattern, lambda route: held.append(route), times=times)
+        # Playwright hears of a request only during a call.
+        return lambda: wait_for(lambda: self.page.title() and len(held) == times and held)
+
+    def lose_reply(self, pattern):
+        """The next such request reaches the server, but its reply does not come back."""
+        self.page.route(pattern, lambda route: route.fetch() and route.abort(), times=1)
+
+    def keeps_the_focus(self):
+        expect(self.page.locator("main:focus-within, #toast:focus-within")).to_be_visible()
+
     def sees(self, text):
         expect(self.page.get_by_text(text).filter(visible=True).first).to_be_visible()
 
@@ -165,7 +185,7 @@ class User:
 @contextmanager
 def visiting(browser, system, by_keyboard=False, **options):
     """Fails if a script throws, or the page requests anything from another server."""
-    page, errors = browser.new_page(**options), []
+    page, errors = browser.new_context(**options).new_page(), []
     page.set_default_timeout(1000 * TIMEOUT)
     page.on("pageerror", lambda error: errors.append(error))
     page.on("dialog", lambda dialog: errors.append(dialog.message))
@@ -173,5 +193,5 @@ def visiting(browser, system, by_keyboard=False, **options):
     try:
         yield User(page, system.url, by_keyboard)
     finally:
-        page.close()
+        page.context.close()
     assert errors == []

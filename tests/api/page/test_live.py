@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 import support
 from browser_user import MARKUP, new_label, new_photo, upload, visiting
-from commands import wait_for
+from commands import status, wait_for
 from onstream_core.wire.frames import Frame
 from onstream_core.wire.messages import Topic
 
@@ -48,13 +48,12 @@ def test_a_pasted_or_dropped_photo_replaces_the_last_answer_at_once(user, tmp_pa
     user.open("live")
     user.page.evaluate(PASTE, list(new_photo("blue")))
     expect(best_guess(user)).to_have_text("blue")
-    held = []
-    user.page.route("**/predict?*", lambda route: held.append(route), times=1)
+    held = user.hold("**/predict?*")
     (tmp_path / "a.png").write_bytes(new_photo("green"))
     user.drop(tmp_path / "a.png")
     user.sees("Asking…")
     assert user.page.locator("#guesses li").count() == 0
-    wait_for(lambda: user.page.title() and held)[0].continue_()
+    held()[0].continue_()
     expect(best_guess(user)).to_have_text("green")
     user.page.evaluate(PASTE, list(b"junk"))
     expect(user.page.locator("#answer")).to_contain_text("Not an image")
@@ -77,10 +76,50 @@ def test_a_sample_of_the_stream_is_relabelled_and_not_taught_again(user, system)
     user.by_keyboard = True
     user.press(f"Ask about this sample of {wrong}")
     user.submit(FIELD, right, "Relabel")
-    user.sees(f"Relabelled as “{right}”.")
+    user.sees(f"Relabelled 1 sample as “{right}”.")
     assert (system.samples(wrong), system.samples(right)) == (set(), {sample})
     user.press("Undo")
-    user.sees(f"Relabelled as “{wrong}”.")
+    user.sees(f"Its label is “{wrong}”.")
+    assert system.samples(wrong) == {sample}
+
+
+def test_a_slow_outcome_is_not_shown_under_the_next_photo(user, system):
+    label, held = new_label(), user.hold("**/learn?*")
+    user.open("live")
+    user.choose("Choose photos", upload(new_photo()))
+    user.submit(FIELD, label, "Teach")
+    (route,) = held()
+    user.choose("Choose photos", upload(new_photo("green")))
+    expect(best_guess(user)).to_have_text("green")
+    route.continue_()
+    user.sees(f"The photo before: Learned as “{label}”.")
+    expect(user.page.locator("#ask .notice")).to_be_empty()
+
+
+def test_a_lost_reply_is_learned_later_and_the_count_of_samples_falls(user, system):
+    label, count = new_label(), user.page.locator("#samples_seen")
+    before = status(system.api)["samples"]
+    user.open("live")
+    user.choose("Choose photos", upload(new_photo()))
+    user.lose_reply("**/learn?*")
+    user.submit(FIELD, label, "Teach")
+    expect(user.page.locator("#ask .notice span")).to_have_text(f"Learned as “{label}”.")
+    expect(count).to_have_text(str(before + 1))
+    system.write("DELETE", f"/samples/{system.samples(label).pop()}")
+    expect(count).to_have_text(str(before))
+
+
+def test_long_names_do_not_crush_a_chart_on_a_phone(browser, system):
+    label = new_label("_".join(["a_very_long_name"] * 6))
+    for _ in range(3):
+        system.teach(label)
+    with visiting(browser, system, viewport={"width": 360, "height": 720}) as user:
+        user.open("live")
+        expect(user.page.locator("#arrivals-chart figcaption")).to_contain_text(label)
+        assert user.page.locator("#arrivals-chart svg").bounding_box()["height"] >= 200
+        user.open("classes")
+        user.sees(label)
+        user.finds_it_accessible()
 
 
 def test_a_double_click_and_a_slow_reply_report_the_photo_as_learned(user, system):

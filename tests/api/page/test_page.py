@@ -46,7 +46,7 @@ def proxy(system):
 def test_each_view_has_its_own_address(user):
     user.open("live")
     views = user.page.get_by_role("navigation", name="Views")
-    for name in "Samples", "Classes", "Models", "Teach":
+    for name in "Samples", "Classes", "History", "Models", "Teach":
         user.press(name, "link", within=views)
         user.page.reload()
         expect(user.page).to_have_title(f"{name} · onstream")

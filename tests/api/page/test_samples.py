@@ -16,18 +16,21 @@ def test_samples_of_a_class_are_selected_relabelled_and_removed(anyone, system):
     anyone.press("Newest", "link")
     boxes = anyone.page.get_by_role("checkbox", name=old)
     expect(boxes).to_have_count(3)
-    for n in range(2):  # The newest come first.
-        anyone.use(boxes.nth(n), "Space")
+    anyone.use(boxes.first, "Space")  # The newest come first.
+    anyone.page.keyboard.press("ArrowRight")
+    anyone.page.keyboard.press("Space")
     anyone.finds_it_accessible()
 
     anyone.press("Relabel…")
     anyone.submit("A known or new label", new, "Relabel")
-    anyone.sees("Relabelled 2 samples.")
+    anyone.sees(f"Relabelled 2 samples as “{new}”.")
     assert (system.samples(old), system.samples(new)) == ({first}, {*others})
     anyone.press("Undo")
-    anyone.sees("Restored 2 samples.")
-    anyone.use(anyone.page.get_by_role("button", name="Enlarge").first)
-    anyone.sees(f"It was “{new}” until")
+    anyone.sees("Undone.")
+    expect(boxes).to_have_count(3)
+    anyone.keeps_the_focus()
+    anyone.use(anyone.page.locator(".zoom[tabindex='0']"))
+    anyone.sees("Taught on")
     anyone.finds_it_accessible()
     anyone.press("Close", within=anyone.page.get_by_role("dialog"))
 
@@ -36,7 +39,8 @@ def test_samples_of_a_class_are_selected_relabelled_and_removed(anyone, system):
     anyone.press("Remove")
     anyone.sees("Removed 3 samples.")
     assert not system.samples(old)
-    expect(boxes).to_have_count(0)
+    anyone.sees("There are no samples here.")
+    anyone.keeps_the_focus()
 
 
 def test_a_suspect_takes_its_suggestion_or_keeps_its_label(user, system):
@@ -46,22 +50,93 @@ def test_a_suspect_takes_its_suggestion_or_keeps_its_label(user, system):
     user.open(f"samples?show=suspect&label={label}")
     user.page.get_by_label("Looks like blue").check()
     user.press("Keep label")
-    user.sees("Confirmed 1 sample.")
+    user.sees("Confirmed 1 sample")
     user.page.get_by_label("Looks like red").check()
     user.press("Use suggestion")
-    user.sees("Relabelled 1 sample.")
+    user.sees("Relabelled 1 sample as “red”.")
     assert red in system.samples("red")
     assert system.api.get(f"/samples/{blue}").json()["confirmed"]
     system.api.delete(f"/samples/{blue}?wait=true").raise_for_status()
 
 
-def test_more_samples_load_and_a_range_is_selected(user, system):
+def test_a_long_list_is_selected_by_range_and_whole_with_its_actions_near(user, system):
     while len(system.samples(None, limit=62)) < 62:
         system.teach("green", new_photo("green"))
+    total = len(system.samples(None, limit=500))
     user.open("samples")
+    user.press("Select all")
+    expect(user.page.locator("#actions [role=status]")).to_have_text(f"{total} selected")
+    user.press("Select none")
     user.press("Show more")
     boxes = user.page.get_by_role("checkbox")
+    expect(boxes).to_have_count(min(total, 120))
     boxes.nth(58).click()
     user.page.locator("#grid img").nth(61).click(modifiers=["Shift"])
-    user.sees("4 of ")
-    assert boxes.count() == len(system.samples(None, limit=120))
+    user.sees("4 selected")
+    boxes.nth(61).press("Shift+Tab")
+    expect(user.page.get_by_role("button", name="Remove…")).to_be_focused()
+
+
+def select_all(user, system, count):
+    label = new_label()
+    ids = [system.teach(label) for _ in range(count)]
+    user.open(f"samples?label={label}")
+    user.press("Select all")
+    expect(user.page.locator("#actions [role=status]")).to_have_text(f"{count} selected")
+    return label, ids
+
+
+def relabel(user, label):
+    user.press("Relabel…")
+    user.submit("A known or new label", label, "Relabel")
+
+
+def test_changes_made_elsewhere_show_but_move_no_tile_during_a_selection(user, system):
+    label, (first, second) = select_all(user, system, 2)
+    boxes = user.page.get_by_role("checkbox")
+    system.teach(label)
+    system.write("DELETE", f"/samples/{first}")
+    user.sees("Show new samples")
+    expect(boxes).to_have_count(1)
+    user.sees("1 selected")
+    user.press("Show new samples")
+    expect(boxes).to_have_count(2)
+    user.press("Select none")
+    system.teach(label), system.teach(label)
+    system.write("PUT", f"/samples/{second}", label=new_label())
+    expect(boxes).to_have_count(3)
+
+
+def test_a_relabel_passes_over_a_sample_that_was_removed_elsewhere(user, system):
+    _, ids = select_all(user, system, 6)
+    new, held = new_label(), user.hold("**/samples/*", times=4)
+    relabel(user, new)
+    routes = held()
+    system.write("DELETE", f"/samples/{ids.pop()}")
+    for route in routes:
+        route.continue_()
+    user.sees(f"Relabelled 5 samples as “{new}”. 1 had been removed.")
+    assert system.samples(new) == {*ids}
+
+
+def test_a_removal_during_a_relabel_is_carried_out(user, system):
+    old, _ = select_all(user, system, 2)
+    new, held = new_label(), user.hold("**/samples/*", times=2)
+    relabel(user, new)
+    routes = held()
+    user.press("Remove…")
+    user.press("Remove")
+    for route in routes:
+        route.continue_()
+    user.sees("Removed 2 samples.")
+    assert not system.samples(old) | system.samples(new)
+
+
+def test_a_relabel_whose_reply_is_lost_is_reported_and_undone(user, system):
+    old, ids = select_all(user, system, 2)
+    user.lose_reply("**/samples/*")
+    relabel(user, new := new_label())
+    expect(user.page.locator("#toast span")).to_have_text(f"Relabelled 2 samples as “{new}”.")
+    user.press("Undo")
+    user.sees("Undone.")
+    assert system.samples(old) == {*ids}

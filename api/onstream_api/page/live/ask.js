@@ -10,7 +10,7 @@ import { Notice, toast } from "../shared/notices.js";
 import { bar, button, card, classColour, fileButton, name, verdictTag } from "../shared/parts.js";
 import { fileOf, picture } from "../shared/pictures.js";
 import { poll, status, watchLibrary } from "../shared/polling.js";
-import { overrule, teach } from "../shared/teaching.js";
+import { conflictInWords, overrule, teach } from "../shared/teaching.js";
 import { addPhotos } from "../views/teach.js";
 import { hasLiveVideo, openCamera } from "./camera.js";
 
@@ -115,9 +115,9 @@ export function askPanel(signal) {
     const say = (text, ...rest) => notice.say(`${start} ${text}`.trim(), ...rest);
     if (refusal?.location) {
       const insist = () => teachImage(asked, image, label, (action) => overrule(action, refusal, image, label));
-      return say(refusal.message, { [`Teach it as ${quoted(label)}`]: insist }, { bad: true });
+      return say(conflictInWords(refusal), { [`Teach it as ${quoted(label)}`]: insist }, { bad: true });
     }
-    if (reply && (reply.outcome === "repeated" || status.samples === null)) return say(outcomeInWords(reply));
+    if (reply?.outcome === "repeated") return say(outcomeInWords(reply));
     function words({ state, samples: [sample] }) {
       if (reply && reply.outcome !== "queued") return outcomeInWords(reply);
       return state === "queued" || !sample ? "Saved." : outcomeInWords(outcomeOf(sample));
@@ -142,7 +142,7 @@ export function askPanel(signal) {
     }
     // The thumbnails do not change while the pointer or the focus is on them.
     const isInUse = () => strip.querySelector(":focus-visible") || (matchMedia("(hover)").matches && strip.matches(":hover"));
-    const newest = status.samples === null ? [] : await get("samples");
+    const newest = await get("samples");
     const pick = (sample) =>
       button(html("img", { src: sample.image, alt: `Ask about this sample of ${sample.label}` }), () => chooseSample(sample));
     if (isInUse()) return true;

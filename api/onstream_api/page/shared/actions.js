@@ -12,9 +12,9 @@ export const QUEUED = "Saved. The learner has not reached it yet.";
 
 export const isQueued = ({ outcome }) => outcome === "queued";
 
-/** The server's record of an action, or null while it has none. */
+/** The server's record of an action, or null while it has none. Without a library it is undefined. */
 export async function findAction(id) {
-  if (status.samples === null) return null; // Only a library keeps them.
+  if (status.samples === null) return undefined;
   return get(path("actions", id)).catch((error) => (error.status === 404 ? null : Promise.reject(error)));
 }
 
@@ -76,7 +76,7 @@ export async function send(items, write, action = new Action()) {
 }
 
 /** Says why some of an action's writes took no effect. `found` is undefined while the server cannot be asked. */
-export function shortfall({ count, refusals, failure }, found) {
+function shortfall({ count, refusals, failure }, found) {
   const missing = count > 1 ? refusals.filter((error) => error.status === 404).length : 0;
   const reasons = [
     ...refusals.filter((error) => !missing || error.status !== 404).map((error) => error.message),
@@ -101,7 +101,7 @@ export function report(notice, sent, { start = "", words = (found) => `${inWords
     if (!replies.length || found?.state === "refused") return "";
     if (wasQueued) return QUEUED;
     if (replies.every(({ outcome }) => outcome === "repeated")) return sentence(replies[0].detail ?? "nothing had to change");
-    return "Saved.";
+    return ["learned", "held_out"].includes(replies[0].outcome) ? outcomeInWords(replies[0]) : "Saved.";
   }
 
   notice.follow(async () => {

@@ -4,7 +4,13 @@ import { Action, findAction, outcomeInWords, outcomeOf, undo } from "../shared/a
 import { call, inParallel, inTurns } from "../shared/api.js";
 import { sentence } from "../shared/format.js";
 import { status } from "../shared/polling.js";
-import { overrule, teach } from "../shared/teaching.js";
+import { conflictInWords, overrule, teach } from "../shared/teaching.js";
+
+const AFTER_UNDO = {
+  undone: "Undone.",
+  changed: "Changed again since, so it was left as it is.",
+  partly: "Undone elsewhere, unless it had been changed again.",
+};
 
 const isMade = ({ outcome }) => ["learned", "held_out", "corrected"].includes(outcome);
 const isOpen = ({ outcome }) => ["queued", "lost"].includes(outcome);
@@ -45,7 +51,7 @@ export class Batch {
       if (error.status === 0 && group.label) group.record(photo, "lost", "No reply came. The page will ask again.");
       if (!error.isRefusal) throw error;
       photo.conflict = error.location ? error : null;
-      group.record(photo, "failed", error.message);
+      group.record(photo, "failed", error.location ? conflictInWords(error) : error.message);
     }
   }
 
@@ -64,7 +70,8 @@ export class Batch {
     return this.#inTurn(async () => {
       await this.#update();
       const reply = await undo(this.#action.id);
-      await this.#update();
+      const changed = new Set(reply.changed.map(({ id }) => id));
+      this.#showUndone(({ id }) => (changed.has(id) ? "changed" : "undone"));
       return reply;
     });
   }
@@ -72,7 +79,10 @@ export class Batch {
   async #update() {
     if (this.isUndone) return;
     const found = await findAction(this.#action.id);
-    if (found?.undone_by) return this.#showUndone(await findAction(found.undone_by));
+    if (found?.undone_by) {
+      const isWhole = (await findAction(found.undone_by))?.photos === found.photos;
+      return this.#showUndone(() => (isWhole ? "undone" : "partly"));
+    }
     const [made, refused] = [found?.samples, found?.refused].map((list) => new Map(list?.map((one) => [one.id, one])));
     for (const photo of this.#photos) if (isMade(photo)) made.delete(photo.id); // A file may be in the batch twice.
     const unaccounted = [];
@@ -94,12 +104,10 @@ export class Batch {
     await inParallel(unaccounted, (photo) => this.send(photo));
   }
 
-  #showUndone({ samples }) {
-    const undone = new Set(samples.map(({ id }) => id));
+  #showUndone(outcomeFor) {
     this.isUndone = true;
     for (const photo of [...this.#photos].filter((one) => isMade(one) || isOpen(one))) {
-      if (undone.delete(photo.id)) photo.group.record(photo, "undone", "Undone.");
-      else if (isMade(photo)) photo.group.record(photo, "changed", "Changed again since, so it was left as it is.");
+      if (photo.id) photo.group.record(photo, outcomeFor(photo), AFTER_UNDO[outcomeFor(photo)]);
       else photo.group.record(photo, null, "Still to send.");
     }
   }

@@ -17,6 +17,7 @@ const OUTCOMES = {
   review: "sent to Review",
   undone: "undone",
   changed: "changed since",
+  partly: "undone elsewhere or changed since",
   failed: "not taught",
 };
 

@@ -134,7 +134,7 @@ export function review(_, signal) {
   /** For a decision that was queued, or whose reply never came. */
   async function learnOutcome(decision) {
     const found = await findAction(decision.action);
-    if (!found && decision.wasQueued) return;
+    if (found === undefined || (!found && decision.wasQueued)) return;
     Object.assign(decision, { isOpen: false, photos: found?.photos ?? 0 });
     const isLast = decision === decisions.at(-1);
     if (!decision.photos) forget(decision);
