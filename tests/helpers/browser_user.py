@@ -158,7 +158,7 @@ class User:
     def hold(self, pattern, times=1):
         """Holds up requests. Returns a function that waits for them, and gives their routes."""
         held = []
-        self.page.route(pattern, lambda route: held.append(route), times=times)
+        self.page.route(pattern, lambda r: held.append(r) if len(held) < times else r.continue_())
         # Playwright hears of a request only during a call.
         return lambda: wait_for(lambda: self.page.title() and len(held) == times and held)
 
