@@ -12,6 +12,7 @@ from onstream_api.http.ignored import IgnoredParameters
 from onstream_api.http.upload_budget import UploadBudget
 from onstream_api.monitoring.answer_feed import AnswerFeed
 from onstream_api.monitoring.bus_monitor import BusMonitor
+from onstream_api.monitoring.late_labels import LateLabels
 from onstream_api.monitoring.request_metrics import RequestMetrics
 from onstream_api.review.queue import ReviewQueue
 from onstream_api.serving.batcher import Batcher
@@ -31,6 +32,7 @@ from onstream_core.errors import StateError
 from onstream_core.library.following import Follower
 from onstream_core.library.reading import Library
 from onstream_core.snapshots.store import Snapshot, SnapshotStore
+from onstream_core.wire.records import check_class_count, clean_label
 
 T = TypeVar("T")
 
@@ -60,15 +62,14 @@ class Context:
         self._follower = Follower(bus)
         self.request_metrics = RequestMetrics()
         self.judges = Judges(verdicts.target_precision)
-        self.review = ReviewQueue(
-            bus, self.judge_in_service, lambda: self.monitor.join_window, limits
-        )
+        self.review = ReviewQueue(bus, library, self.judge_in_service, limits)
+        self.late_labels = LateLabels(self.monitor, library)
         self.decoders = ThreadPoolExecutor(settings.decoders, "decoder")
         self.batcher = Batcher(self.decoders, settings.max_waiting, limits)
         self.frames = FrameAnswerer(
             frames_bus, self._serving, self.judges, self.batcher, settings, limits
         )
-        self.feed = AnswerFeed(frames_bus)
+        self.feed = AnswerFeed(frames_bus, library, limits)
 
     async def write(self, action: str | None, edit: Callable[[Writer], T]) -> T:
         """Call `edit` on another thread, to write a part of the action of this id, or a new one."""
@@ -82,13 +83,21 @@ class Context:
 
         return await to_thread.run_sync(write)
 
+    def checked_label(self, text: str) -> str:
+        """Without a library, this is the only check of the number of classes before the log."""
+        label, report = clean_label(text, self.limits), self.monitor.report
+        known = {entry.name for entry in report.classes}
+        if label not in known and label not in report.other_labels:
+            check_class_count(len(known) + 1, self.limits)
+        return label
+
     def end_waits(self) -> None:
         """End the streams and the waits for the learner, so that the server can stop."""
         self.feed.close()
         self.waiter.is_closed = True
 
     def judge(self, snapshot: Snapshot) -> Judge:
-        return self.judges.of(snapshot, self.monitor.audits)
+        return self.judges.of(snapshot, self.late_labels.audits)
 
     def judge_in_service(self) -> Judge | None:
         return self.judge(snapshot) if (snapshot := self.models.snapshot) else None

@@ -44,6 +44,7 @@ def serve(config: ApiConfig, stop: threading.Event, listener: socket.socket) -> 
         jobs = {
             "recorder": context.recorder.run,
             "review": context.review.run,
+            "audits": context.late_labels.run,
             "frames": context.frames.run,
             "feed": context.feed.run,
         }

@@ -6,45 +6,17 @@ from typing import NamedTuple
 
 from msgspec import Struct, field, json
 
-from onstream_core.wire.feedback import Reason
+from onstream_core.wire.feedback import Scores, Served
 from onstream_core.wire.messages import Topic
-from onstream_core.wire.records import Split
-from onstream_core.wire.tally import Audit, Counts
+from onstream_core.wire.tally import Counts
 
 SOURCES = (Topic.PREDICTIONS, Topic.LABELS)
 STATE_KEY = ""  # of the row that holds the `PartitionState`; no id is empty
-MAX_EARLIER_PREDICTIONS = 8  # for one id
+MAX_OTHER_PREDICTIONS = 8  # for one id
+ID_IS_TAKEN = "this id was already taught with another image: give each prediction an id of its own"
 
 Rows = Mapping[str, bytes]
 Changes = dict[str, bytes | None]  # None deletes a row
-
-
-class PublishSample(NamedTuple):
-    id: str
-    label: str
-    offset: int  # of the image, in `predictions`
-    split: Split | None = None
-
-
-class PublishRelabel(NamedTuple):
-    id: str
-    label: str
-    was: str
-    offset: int  # of the image, in `predictions`
-
-
-class PublishUndo(NamedTuple):
-    id: str
-
-
-class RejectLabel(NamedTuple):
-    id: str
-    label: str
-    offset: int  # in `labels`
-    reason: str
-
-
-Action = PublishSample | PublishRelabel | PublishUndo | RejectLabel
 
 
 class Event(Struct, array_like=True):
@@ -53,39 +25,47 @@ class Event(Struct, array_like=True):
     offset: int
     time: float
     class_name: str  # the model's answer, which is empty if it had none, or the label
-    scores: tuple[float, float, str] | None = None  # an answer's margin, distance and space
+    scores: Scores | None = None
+    image: str = ""  # a short hash of a prediction's
+    action: str = ""  # the id of the action that a label is a part of
+    has_reviewer: bool = False  # whether a label was given through the review queue
 
 
-class Offer(Struct, array_like=True):
-    """The review queue has asked for this id's label."""
+class PublishSample(NamedTuple):
+    id: str
+    label: Event
+    offset: int  # of the image, in `predictions`
+    served: Served
 
-    time: float
+
+class PublishRelabel(NamedTuple):
+    id: str
+    label: Event
+    was: str
+    offset: int  # of the image, in `predictions`
+
+
+class RejectLabel(NamedTuple):
+    id: str
+    label: Event
     reason: str
 
 
+Action = PublishSample | PublishRelabel | RejectLabel
+
+
 class JoinRow(Struct, array_like=True):
-    """What is known about one id. A matched row is kept, so that a repeated label is recognised."""
+    """What is known about one id. A matched row is kept, so that a changed label is recognised."""
 
     prediction: Event | None = None
     label: Event | None = None
-    earlier_predictions: list[Event] = []  # A label that is not yet read may be for one of these.
-    offer: Offer | None = None
+    # A label that is not yet read may be for one of these: earlier ones or, once matched, later.
+    other_predictions: list[Event] = []
 
     @property
     def time(self) -> float:
-        return max(event.time for event in (self.prediction, self.label, self.offer) if event)
-
-    @property
-    def was_doubted(self) -> bool:
-        """Whether the review queue asked for the label because the photo is a hard one."""
-        return self.offer is not None and self.offer.reason != Reason.AUDIT
-
-    def is_right(self, aliases: Mapping[str, str]) -> bool | None:
-        """None unless the label scores the answer. Classes that have been merged count as one."""
-        if self.was_doubted or not (self.label and self.prediction and self.prediction.class_name):
-            return None
-        answer, label = self.prediction.class_name, self.label.class_name
-        return aliases.get(answer, answer) == aliases.get(label, label)
+        events = self.prediction, self.label, *self.other_predictions
+        return max((event.time for event in events if event), default=0)
 
 
 class PartitionState(Struct):
@@ -96,7 +76,6 @@ class PartitionState(Struct):
     )
     counts: Counts = field(default_factory=Counts)
     newest_timestamps: dict[Topic, int] = {}  # of those records, in Kafka's milliseconds
-    aliases: dict[str, str] = {}  # the learner's merges, by which the rows have been scored
 
 
 class Matcher:
@@ -116,55 +95,32 @@ class Matcher:
     def add_prediction(self, key: str, prediction: Event) -> None:
         """If an id has several predictions, its label applies to the last one made before it."""
         row = self._row(key, prediction.time)
+        if row.prediction:
+            other = prediction if row.label else row.prediction
+            row.other_predictions = [*row.other_predictions, other][-MAX_OTHER_PREDICTIONS:]
         if not (row.prediction and row.label):
-            if row.prediction:
-                earlier = [*row.earlier_predictions, row.prediction]
-                row.earlier_predictions = earlier[-MAX_EARLIER_PREDICTIONS:]
             row.prediction = prediction
-            self._match(key, row)
-            self._store(key, row)
-
-    def add_label(self, key: str, label: Event) -> None:
-        row, outcomes = self._row(key, label.time), self.state.counts.outcomes
-        if row.label and row.label.class_name == label.class_name:
-            outcomes["repeated"] += 1
-            return
-        if previous := row.label:
-            self._revise(row, label)
-            outcomes["changed"] += 1
-            if row.prediction:
-                labels = label.class_name, previous.class_name
-                self._actions.append(PublishRelabel(key, *labels, row.prediction.offset))
-        else:
-            row.label = label
             self._match(key, row)
         self._store(key, row)
 
-    def add_offer(self, key: str, offer: Offer) -> None:
-        if not (row := self._row(key, offer.time)).label:
-            row.offer = offer
-            self._store(key, row)
-
-    def correct(self, key: str, label: Event | None) -> None:
-        """Follow a correction that the learner has been sent: a new label, or none."""
-        if (row := self._rows.get(key)) and row.label:
-            self._revise(row, label)
-            if row.prediction or row.label or row.offer:
-                self._store(key, row)
-            else:
-                self._drop(key, "")
-
-    def undo(self, key: str) -> None:
-        """Take back a label, and the sample that it made."""
-        if (row := self._rows.get(key)) and row.label and row.prediction:
-            self._actions.append(PublishUndo(key))
-        self.correct(key, None)
-
-    def set_aliases(self, aliases: dict[str, str]) -> None:
-        """Score the answers again, after the learner has merged or unmerged classes."""
-        before, self.state.aliases = self.state.aliases, aliases
-        for row in self._rows.values():
-            self._score_again(row, was_right=row.is_right(before))
+    def add_label(self, key: str, label: Event) -> None:
+        row, outcomes = self._row(key, label.time), self.state.counts.outcomes
+        if not (previous := row.label):
+            row.label = label
+            self._match(key, row)
+        elif row.prediction and _is_for_another_image(label, row.prediction, row.other_predictions):
+            self._actions.append(RejectLabel(key, label, ID_IS_TAKEN))
+        elif previous.class_name == label.class_name:
+            outcomes["repeated"] += 1
+            if label.action and row.prediction:  # The API found no sample, so it may be undone.
+                self._publish(key, row.prediction, label)
+        else:
+            row.label = label
+            outcomes["changed"] += 1
+            if row.prediction:
+                was, offset = previous.class_name, row.prediction.offset
+                self._actions.append(PublishRelabel(key, label, was, offset))
+        self._store(key, row)
 
     def expire(self, now: float) -> None:
         """Drop the rows that are too old. The caller has added every event from before `now`."""
@@ -193,28 +149,15 @@ class Matcher:
 
     def _match(self, key: str, row: JoinRow) -> None:
         if (prediction := row.prediction) and (label := row.label):
-            while prediction.time > label.time and row.earlier_predictions:
-                prediction = row.prediction = row.earlier_predictions.pop()
-            row.earlier_predictions = []
-            counts, delay = self.state.counts, max(label.time - prediction.time, 0)
-            if (right := row.is_right(self.state.aliases)) is None:
-                counts.reviewed += 1
-            else:
-                counts.match(right=right, delay=delay, offset=prediction.offset)
-                if row.offer and prediction.scores:
-                    counts.audit(Audit(prediction.offset, right, *prediction.scores))
-            # Holding a doubted photo out would waste its lesson, and bias the held-out accuracy.
-            split = Split.TRAIN if row.was_doubted else None
-            self._actions.append(PublishSample(key, label.class_name, prediction.offset, split))
+            while prediction.time > label.time and row.other_predictions:
+                prediction = row.prediction = row.other_predictions.pop()
+            row.other_predictions = []
+            self._publish(key, prediction, label)
 
-    def _revise(self, row: JoinRow, label: Event | None) -> None:
-        was_right, row.label = row.is_right(self.state.aliases), label
-        self._score_again(row, was_right=was_right)
-
-    def _score_again(self, row: JoinRow, *, was_right: bool | None) -> None:
-        right = row.is_right(self.state.aliases)
-        if row.prediction and was_right is not None and right != was_right:
-            self.state.counts.revise(row.prediction.offset, was_right=was_right, right=right)
+    def _publish(self, key: str, prediction: Event, label: Event) -> None:
+        delay = max(label.time - prediction.time, 0)
+        served = Served(prediction.class_name, delay, prediction.scores, label.has_reviewer)
+        self._actions.append(PublishSample(key, label, prediction.offset, served))
 
     def _store(self, key: str, row: JoinRow) -> None:
         self._rows[key] = row
@@ -228,4 +171,9 @@ class Matcher:
         self._changed.add(key)
         if row.label and not row.prediction:
             reason = f"no prediction had this id {when}: check the id, or raise that setting"
-            self._actions.append(RejectLabel(key, row.label.class_name, row.label.offset, reason))
+            self._actions.append(RejectLabel(key, row.label, reason))
+
+
+def _is_for_another_image(label: Event, taught: Event, later: list[Event]) -> bool:
+    asked = [taught, *(prediction for prediction in later if prediction.time <= label.time)]
+    return asked[-1].image != taught.image

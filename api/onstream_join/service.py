@@ -19,4 +19,4 @@ def join(config: JoinConfig, stop: threading.Event) -> None:
 
             on_kafka.run(bus, config.storage, config.kafka, new_worker, stop)
         else:
-            embedded.run(config.storage, new_worker, stop)
+            embedded.run(bus, config.storage, new_worker, stop)

@@ -3,25 +3,24 @@
 import logging
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from onstream_core.bus import Bus
-from onstream_core.bus.tail import Tail
 from onstream_core.bus.truncation import resume_offset
 from onstream_core.config.limits import Limits
 from onstream_core.errors import OffsetError, SampleError
 from onstream_core.wire import feedback
-from onstream_core.wire.feedback import Notice
-from onstream_core.wire.messages import Report, Topic
+from onstream_core.wire.feedback import IMAGE_NOT_RECORDED, Prediction
+from onstream_core.wire.messages import Topic
+from onstream_core.wire.origin import Origin
 from onstream_core.wire.records import (
     Entry,
     Record,
     Relabel,
-    Remove,
-    Sample,
     clean_label,
+    content_id,
     header,
     id_of,
 )
@@ -32,10 +31,8 @@ from onstream_join.matcher import (
     Changes,
     Event,
     Matcher,
-    Offer,
     PublishRelabel,
     PublishSample,
-    PublishUndo,
     RejectLabel,
     Rows,
 )
@@ -46,7 +43,6 @@ TALLY_SECONDS = 0.5  # between tallies while records arrive
 HEARTBEAT_SECONDS = 5.0  # between tallies otherwise
 WARNING_SECONDS = 3600.0  # between warnings that the window is cut short
 IMAGE_EXPIRED = "its image is no longer in `predictions`: raise that topic's retention"
-IMAGE_NOT_RECORDED = "its image was not recorded: set record_predictions=true"
 
 log = logging.getLogger(__name__)
 
@@ -69,9 +65,9 @@ class Worker:
         self._window = settings.join_window_hours * 3600
         self._matcher = Matcher(rows, self._window, settings.max_pending)
         self._state = self._matcher.state
-        self._reports = Tail(bus, Report)
         self._actions: list[Action] = []
         self._outbox: dict[Topic, list[Record]] = {}
+        self.published_up_to: dict[Topic, int] = {}  # the offsets when it last published anything
         self._watermark: Watermark | None = None
         self._short_window: float | None = None
         self._warned_at = -math.inf
@@ -102,13 +98,23 @@ class Worker:
             self._apply(topic, entries)
             self._state.next_offsets[topic] = reached[self._partition]
 
+    def replay(self, offsets: Mapping[Topic, int]) -> None:
+        """Rebuild a lost table from the records before `offsets`, which have had their effect."""
+        for topic, stop in offsets.items():
+            held = self._bus.offsets(topic)[self._partition]
+            for start in range(held.start, min(stop, held.stop), FETCH_RECORDS):
+                with suppress(OffsetError):
+                    limit = min(FETCH_RECORDS, stop - start)
+                    self._apply(topic, self._bus.read(topic, {self._partition: start}, limit)[0])
+        self._matcher.take_actions()
+        self._outbox.clear()
+
     def flush(self) -> Changes:
         """Publish what is due, and return the changes that the table must then store."""
         now = time.time()
         if heartbeat := now - self._heartbeat_at >= HEARTBEAT_SECONDS:
             self._expire(now)
             self._check_window(now)
-            self._follow_merges()
             self._heartbeat_at = now
         self._actions += self._matcher.take_actions()
         while self._actions:
@@ -117,6 +123,7 @@ class Worker:
         for topic in [*self._outbox]:
             self._bus.publish(topic, self._outbox[topic])
             del self._outbox[topic]
+            self.published_up_to = dict(self._state.next_offsets)
         self._tally_changed |= heartbeat or self._table_changed
         if self._tally_changed and now - self._tally_sent_at >= TALLY_SECONDS:
             counts, pending = self._state.counts, len(self._matcher)
@@ -153,34 +160,22 @@ class Worker:
                     self._reject(entry, f"on {topic}: {error}")
 
     def _match(self, topic: Topic, entry: Entry) -> None:
-        record, when = entry.record, feedback.time_of(entry, time.time())
-        key = id_of(record)
+        record, now = entry.record, time.time()
         if topic is Topic.PREDICTIONS:
-            event = Event(entry.offset, when, header(record, "answer"))
-            if given := feedback.Details.of(record):
-                event.scores = round(given.margin, 4), round(given.distance, 6), given.space
-            self._matcher.add_prediction(key, event)
-            return
-        if notice := Notice.of(record):
-            self._hear(notice, key, entry, when)
-            return
-        label = clean_label(header(record, "label"), self._limits)
-        if self._is_partitioned and feedback.ROUTED not in record.headers:
-            # Clients hash keys in different ways, so its prediction may be in another partition.
-            self._queue(Topic.LABELS, feedback.label(key, label, when))
-        else:
-            self._matcher.add_label(key, Event(entry.offset, when, label))
-
-    def _hear(self, notice: Notice, key: str, entry: Entry, when: float) -> None:
-        match notice:
-            case Notice.OFFER:
-                self._matcher.add_offer(key, Offer(when, header(entry.record, "reason")))
-            case Notice.UNDO:
-                self._matcher.undo(key)
-            case Notice.RELABELLED:
-                self._matcher.correct(key, Event(entry.offset, when, header(entry.record, "label")))
-            case Notice.REMOVED | Notice.UNDONE:
-                self._matcher.correct(key, None)
+            asked, image = Prediction.of(entry, now), content_id(record.value)[:12]
+            event = Event(entry.offset, asked.time, asked.answer, asked.scores, image)
+            self._matcher.add_prediction(asked.id, event)
+        elif "notice" not in record.headers:  # A stored topic may have records that are no labels.
+            key, when = id_of(record), feedback.time_of(entry, now)
+            label = clean_label(header(record, "label"), self._limits)
+            action, reviewer = Origin.of(record).action, record.headers.get("reviewer")
+            if self._is_partitioned and feedback.ROUTED not in record.headers:
+                # Clients hash keys in different ways, so its prediction may be elsewhere.
+                routed = record.headers | feedback.label(key, label, when).headers
+                self._queue(Topic.LABELS, Record(b"", key.encode(), routed))
+            else:
+                event = Event(entry.offset, when, label, action=action, has_reviewer=bool(reviewer))
+                self._matcher.add_label(key, event)
 
     def _expire(self, now: float) -> None:
         """Expires rows only up to a watermark that has been reached, so a backlog loses nothing."""
@@ -211,28 +206,22 @@ class Worker:
                     self._short_window / 3600,
                 )
 
-    def _follow_merges(self) -> None:
-        if (report := self._reports.latest()) and report.aliases != self._state.aliases:
-            self._matcher.set_aliases(report.aliases)
-            self._table_changed = True
-
     def _carry_out(self, action: Action) -> None:
+        mark = Origin(action.label.action).mark
         match action:
-            case PublishSample(key, label, offset, split):
+            case PublishSample(key, label, offset, served):
                 if image := self._image(key, offset):
-                    self._queue(Topic.SAMPLES, Sample(key, image, label, split).record())
+                    self._queue(Topic.SAMPLES, mark(served.sample(key, image, label.class_name)))
                 else:
                     reason = IMAGE_EXPIRED if image is None else IMAGE_NOT_RECORDED
-                    self._carry_out(RejectLabel(key, label, offset, reason))
+                    self._carry_out(RejectLabel(key, label, reason))
             case PublishRelabel(key, label, was, offset):
                 # The sample may have left the learner's memory.
-                relabel = Relabel(key, label, self._image(key, offset) or b"", was)
-                self._queue(Topic.SAMPLES, relabel.record())
-            case PublishUndo(key):
-                self._queue(Topic.SAMPLES, Remove(key, undo=True).record())
-            case RejectLabel(key, label, offset, reason):
-                record = Record(b"", key.encode(), {"label": label.encode()})
-                self._reject(Entry(record, self._partition, offset), reason)
+                relabel = Relabel(key, label.class_name, self._image(key, offset) or b"", was)
+                self._queue(Topic.SAMPLES, mark(relabel.record()))
+            case RejectLabel(key, label, reason):
+                record = mark(Record(b"", key.encode(), {"label": label.class_name.encode()}))
+                self._reject(Entry(record, self._partition, label.offset), reason)
 
     def _image(self, key: str, offset: int) -> bytes | None:
         try:

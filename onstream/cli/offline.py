@@ -14,7 +14,7 @@ from onstream_core.bus.tail import Tail
 from onstream_core.config.settings import Job, Values
 from onstream_core.control import Catalogue
 from onstream_core.doubt.settings import VerdictSettings
-from onstream_core.errors import StateError
+from onstream_core.errors import NoLibraryError, StateError
 from onstream_core.library.settings import LibraryConfig
 from onstream_core.wire.messages import Report
 from onstream_core.wire.tally import TALLIES_AT_START, Counts, Tally
@@ -32,7 +32,7 @@ class OfflineConfig(ServiceConfig, does=(Job.USE_SNAPSHOTS,)):
     given: Values  # for `method`, which may name a user's own
 
 
-class JudgingConfig(OfflineConfig):
+class JudgingConfig(OfflineConfig, LibraryConfig):
     verdicts: VerdictSettings
 
 
@@ -72,15 +72,19 @@ def latest_snapshot(config: OfflineConfig, own_method: str | None) -> "Snapshot"
     return Snapshot(0, learner.samples_seen, model, assessment=assess(model, material))
 
 
-def late_labels(config: OfflineConfig) -> Counts:
-    """What the join has counted, or nothing if there is no bus."""
-    if not has_bus(config.storage):
-        return Counts()
-    with open_bus(config) as bus:
-        tallies = {
-            tally.partition: tally for tally in Tail(bus, Tally, TALLIES_AT_START).read_new()
-        }
-    return Counts.total(tally.counts for tally in tallies.values())
+def late_labels(config: LibraryConfig) -> Counts:
+    """What the join and the library have counted, as far as they exist."""
+    from onstream_core.library.reading import open_library, require
+    from onstream_core.library.scoring import read_counts
+
+    parts = []
+    if has_bus(config.storage):
+        with open_bus(config) as bus:
+            tallies = Tail(bus, Tally, TALLIES_AT_START).read_new()
+            parts = [*{tally.partition: tally.counts for tally in tallies}.values()]
+    with suppress(NoLibraryError):
+        parts.append(read_counts(require(open_library(config))))
+    return Counts.total(parts)
 
 
 def aliases(config: OfflineConfig) -> dict[str, str]:

@@ -3,8 +3,10 @@
 import time
 
 import support
+from onstream_core.config.limits import Limits
 from onstream_core.wire import feedback as records
 from onstream_core.wire.messages import Topic
+from onstream_core.wire.records import parse
 
 
 def predict(bus, name, age=0):
@@ -19,6 +21,10 @@ def label(bus, name, age=0):
 def taught(bus):
     """The ids that the join has published as samples."""
     return {record.key.decode() for record in support.read_all(bus)}
+
+
+def samples(bus):
+    return [parse(record, Limits()) for record in support.read_all(bus)]
 
 
 def outcomes(counts):

@@ -18,4 +18,4 @@ def prediction(name, scene, margin=0.5, verdict="unsure"):
 
 
 def photo(name, scene, **details):
-    return Photo.of(Entry(prediction(name, scene, **details), 0, 0), time.time())
+    return Photo.of(feedback.Prediction.of(Entry(prediction(name, scene, **details), 0, 0), 2e9))

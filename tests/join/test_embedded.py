@@ -8,7 +8,7 @@ import pytest
 
 import support
 from commands import options, status, wait_for
-from late_labels import label, predict
+from late_labels import label, predict, samples
 from onstream_core.errors import BusError
 from onstream_core.wire.messages import Topic
 from onstream_core.wire.records import Record, Sample
@@ -41,9 +41,21 @@ def test_the_embedded_table_survives_a_restart_and_bad_labels_are_set_aside(bus,
     bus.publish(Topic.LABELS, [Record(b"cat", b"kept"), Record(headers={"label": b"cat"})])
     with joining(place):
         wait_for(lambda: bus.latest(Tally).counts.outcomes["rejected"] == 3)
-    assert support.read_all(bus) == [Sample("kept", b"kept", "cat").record()]
+    assert samples(bus) == [Sample("kept", b"kept", "cat")]
     reasons = " ".join(r.headers["reason"].decode() for r in support.read_all(bus, Topic.REJECTS))
     assert all(part in reasons for part in ("`label` header", "has no id", "no longer in"))
+
+
+def test_a_lost_table_repeats_no_label_and_loses_none(bus, place, storage):
+    predict(bus, "done"), label(bus, "done"), predict(bus, "asked"), label(bus, "early")
+    with joining(place):
+        wait_for(lambda: support.read_all(bus, Topic.PENDING))
+    for file in storage.bus_folder.glob("*.pending.sqlite*"):
+        file.unlink()
+    label(bus, "asked"), predict(bus, "early")
+    with joining(place):
+        wait_for(lambda: len(samples(bus)) >= 3)
+    assert sorted(sample.id for sample in samples(bus)) == ["asked", "done", "early"]
 
 
 @pytest.mark.processes

@@ -4,7 +4,7 @@ import pytest
 
 import support
 from commands import wait_for
-from late_labels import label, outcomes, predict, taught
+from late_labels import label, outcomes, predict, samples, taught
 from onstream_core.config.limits import Limits
 from onstream_core.errors import BusFullError
 from onstream_core.wire.messages import Topic
@@ -40,9 +40,9 @@ def test_a_backlog_older_than_the_window_loses_nothing_and_a_replay_repeats_noth
     for topic in SOURCES:
         second.receive(topic, entries(bus, topic))
     assert second.flush() == {}
-    assert support.read_all(bus) == [Sample("a", b"a", "cat").record()]
+    assert samples(bus) == [Sample("a", b"a", "cat")]
     assert [record.key for record in support.read_all(bus, Topic.REJECTS)] == [b"alone"]
-    assert outcomes(bus.latest(Tally).counts) == {"right": 1, "rejected": 1}
+    assert outcomes(bus.latest(Tally).counts) == {"rejected": 1}
 
 
 def test_rows_expire_under_steady_traffic_too(bus, monkeypatch):

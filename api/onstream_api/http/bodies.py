@@ -52,7 +52,8 @@ class BodyReader:
         try:
             return self._decode_json(request, await request.body(), kind)
         except JSON_ERRORS:
-            form = ", ".join(f'"{name}": text' for name in kind.__struct_fields__)
+            required = (field.name for field in msgspec.structs.fields(kind) if field.required)
+            form = ", ".join(f'"{name}": text' for name in required)
             raise SampleError(
                 f"the body is not UTF-8 JSON of the form {{{form}}}: send that"
             ) from None

@@ -8,31 +8,28 @@ import threading
 import time
 from collections import OrderedDict, deque
 from contextlib import suppress
-from typing import NamedTuple
 
 from onstream_api.review.follower import Follower
 from onstream_core.bus import Bus
-from onstream_core.errors import BusError, SampleError
+from onstream_core.config.limits import Limits
+from onstream_core.errors import BusError, LibraryError, SampleError
+from onstream_core.library.cameras import View, read_views, write_views
+from onstream_core.library.reading import Library, require
+from onstream_core.library.transaction import writing
 from onstream_core.wire.feedback import Answer
 from onstream_core.wire.messages import Topic
 from onstream_core.wire.records import Entry
 
 BATCH = 256  # While nobody watches, this many are read a second, which caps the feed's cost.
-LOOK_BACK = 1000  # records in each partition, while there is no subscriber
+MAX_BEHIND = 1000  # records in each partition, while there is no subscriber
 MAX_UNSENT = 10_000  # answers, for each subscriber
 MAX_CAMERAS = 32
 # In seconds:
 POLL_EVERY = 0.1
 UNWATCHED_POLL_EVERY = 1
+SAVE_EVERY = 600
 WATCHED_FOR = 10  # after a request for the cameras
 REORDERED_WITHIN = 10  # Partitions can deliver one camera's frames out of order.
-
-
-class View(NamedTuple):
-    """A camera's newest frame."""
-
-    answer: Answer
-    image: bytes
 
 
 class Subscriber:
@@ -58,12 +55,14 @@ class Subscriber:
 
 
 class AnswerFeed:
-    def __init__(self, bus: Bus) -> None:
+    def __init__(self, bus: Bus, library: Library | None, limits: Limits) -> None:
         self.subscribers: set[Subscriber] = set()
         self.is_closed = False
-        self._bus, self._follower = bus, Follower(bus, Topic.PREDICTIONS, BATCH)
+        self._bus, self._follower = bus, Follower(bus, BATCH)
+        self._library, self._limits = library, limits
         self._views: OrderedDict[str, View] = OrderedDict()  # the least recently heard first
-        self._asked_at = self._polled_at = -math.inf
+        self._saved: dict[str, View] | None = None  # None until the library has been read
+        self._asked_at = self._polled_at = self._saved_at = -math.inf
 
     def cameras(self) -> dict[str, View]:
         self._asked_at = time.monotonic()
@@ -86,6 +85,21 @@ class AnswerFeed:
                 self._polled_at = now
                 with suppress(BusError):  # The monitor reports an outage.
                     pause = 0 if self.poll() >= BATCH and is_watched else POLL_EVERY
+                if now - self._saved_at >= SAVE_EVERY:
+                    self.save()
+        self.save()
+
+    def save(self) -> None:
+        """Keep the cameras' frames in the library, so that a quiet one outlasts a restart."""
+        with suppress(LibraryError):
+            library = require(self._library)
+            if self._saved is None:
+                self._saved = {str(view.answer.camera): view for view in read_views(library)}
+                self._views = OrderedDict([*(self._saved | self._views).items()][-MAX_CAMERAS:])
+            if self._views != self._saved:
+                with writing(library, self._limits) as transaction:
+                    write_views(transaction, self._views.values())
+                self._saved, self._saved_at = dict(self._views), time.monotonic()
 
     def poll(self) -> int:
         """Read about a batch, and return the number of records."""
@@ -98,7 +112,7 @@ class AnswerFeed:
         return count
 
     def _read(self) -> list[Entry]:
-        return self._follower.read() if self.subscribers else self._follower.read(LOOK_BACK)
+        return self._follower.read() if self.subscribers else self._follower.read(MAX_BEHIND)
 
     def _hear(self, entry: Entry, answer: Answer) -> None:
         for subscriber in self.subscribers.copy():

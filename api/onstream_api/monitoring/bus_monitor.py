@@ -14,7 +14,7 @@ from onstream_core.control import Catalogue
 from onstream_core.errors import BusError
 from onstream_core.wire.messages import Announcement, Claim, Pin, Report
 from onstream_core.wire.receipts import Receipt
-from onstream_core.wire.tally import DEFAULT_WINDOW, TALLIES_AT_START, Audit, Counts, Tally
+from onstream_core.wire.tally import DEFAULT_WINDOW, TALLIES_AT_START, Tally
 
 SLOW_CHECK_SECONDS = 1  # between checks that cost the bus more than a poll
 LEARNER_START_SECONDS = 300  # which may include downloading a backbone
@@ -32,7 +32,6 @@ class BusMonitor:
         self.receipts: dict[str, Receipt] = {}  # of the latest report, by ticket
         self.catalogue = Catalogue.of(None, None, None)
         self.tallies: dict[int, Tally] = {}  # by partition
-        self.audits: list[Audit] = []  # replaced only when they change
         self._bus, self._timeout, self._on_catalogue = bus, heartbeat_timeout, on_catalogue
         self._reports, self._claims = Tail(bus, Report), Tail(bus, Claim)
         self._models, self._pins = Tail(bus, Announcement), Tail(bus, Pin)
@@ -67,10 +66,6 @@ class BusMonitor:
         return time.time() - min(heartbeats, default=0) < self._timeout
 
     @property
-    def feedback(self) -> Counts:
-        return Counts.total(tally.counts for tally in self.tallies.values())
-
-    @property
     def join_window(self) -> float:
         return min((tally.window for tally in self.tallies.values()), default=DEFAULT_WINDOW)
 
@@ -98,9 +93,6 @@ class BusMonitor:
             self.receipts = {receipt.ticket: receipt for receipt in report.receipts}
         self.report, self.catalogue = report or self.report, catalogue
         self.tallies = self.tallies | {tally.partition: tally for tally in tallies}
-        audits = [audit for tally in self.tallies.values() for audit in tally.counts.audits]
-        if audits != self.audits:
-            self.audits = audits
         self._claim_time = claim.time if claim else 0.0
         self.has_read_bus = True
         self._has_met_learner |= self.learner_alive

@@ -6,6 +6,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from onstream_api.monitoring.bus_monitor import BusMonitor
+from onstream_api.monitoring.late_labels import LateLabels
 from onstream_api.review.queue import ReviewQueue
 from onstream_api.serving.judging import Judges
 from onstream_core.doubt.report import ModelReport
@@ -24,12 +25,13 @@ class DoubtMetrics(Collector):
     def __init__(
         self,
         monitor: BusMonitor,
+        late_labels: LateLabels,
         judges: Judges,
         queue: ReviewQueue,
         judge_in_service: Callable[[], Judge | None],
     ) -> None:
         self._monitor, self._judges, self._queue = monitor, judges, queue
-        self._judge_in_service = judge_in_service
+        self._late_labels, self._judge_in_service = late_labels, judge_in_service
 
     def collect(self) -> Iterator[Metric]:
         verdicts = CounterMetricFamily("onstream_verdicts", "Predictions.", labels=["verdict"])
@@ -38,7 +40,7 @@ class DoubtMetrics(Collector):
         yield verdicts
         if not self._monitor.has_read_bus:
             return
-        counts = self._monitor.feedback
+        counts = self._late_labels.counts()
         yield GaugeMetricFamily(
             "onstream_review_waiting", "Predictions in the review queue.", len(self._queue)
         )

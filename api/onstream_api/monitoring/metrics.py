@@ -14,6 +14,7 @@ from prometheus_client.core import (
 from prometheus_client.registry import Collector
 
 from onstream_api.monitoring.bus_monitor import BusMonitor
+from onstream_api.monitoring.late_labels import LateLabels
 from onstream_api.serving.model_cache import ModelCache
 from onstream_api.serving.recorder import Recorder
 from onstream_core.doubt.accuracy import held_out_accuracy
@@ -148,16 +149,17 @@ def _tiers(entry: ClassReport) -> dict[str, int]:
 
 
 class FeedbackMetrics(Collector):
-    """The join's latest tallies of late labels."""
+    """Late labels, and the join."""
 
-    def __init__(self, monitor: BusMonitor) -> None:
-        self._monitor = monitor
+    def __init__(self, monitor: BusMonitor, late_labels: LateLabels) -> None:
+        self._monitor, self._late_labels = monitor, late_labels
 
     def collect(self) -> Iterator[Metric]:
         monitor = self._monitor
         if not monitor.has_read_bus:
             return
-        counts, pending = monitor.feedback, sum(t.pending for t in monitor.tallies.values())
+        counts = self._late_labels.counts()
+        pending = sum(tally.pending for tally in monitor.tallies.values())
         windows = [t.short_window for t in monitor.tallies.values() if t.short_window is not None]
         labels = CounterMetricFamily("onstream_feedback", "Late labels.", labels=["outcome"])
         for outcome, count in counts.outcomes.items():

@@ -1,4 +1,6 @@
-"""Reads a partitioned topic from near its end, with no consumer group."""
+"""Follows `predictions`, with no consumer group."""
+
+from collections.abc import Callable
 
 from onstream_core.bus import Bus
 from onstream_core.errors import OffsetError, UnreadableError
@@ -9,26 +11,32 @@ MAX_BEHIND = 100_000  # records in one partition; older ones are passed over
 
 
 class Follower:
-    def __init__(self, bus: Bus, topic: Topic, batch: int) -> None:
-        self._bus, self._topic, self._batch = bus, topic, batch
-        self._offsets: dict[int, int] = {}
-        self.held: list[range] = []  # by partition, as of the latest read
+    def __init__(
+        self, bus: Bus, batch: int, follows: Callable[[int], bool] = lambda partition: True
+    ) -> None:
+        self._bus, self._batch, self._follows = bus, batch, follows
+        self.offsets: dict[int, int] = {}  # of the next records, by partition
+        self.held: dict[int, range] = {}  # as of the latest call
+
+    def unread(self, max_behind: int = MAX_BEHIND) -> int:
+        partitions = enumerate(self._bus.offsets(Topic.PREDICTIONS))
+        self.held = {n: held for n, held in partitions if self._follows(n)}
+        for partition, held in self.held.items():
+            offset = self.offsets.get(partition, 0)
+            offset = 0 if offset > held.stop else offset  # The topic was created again.
+            self.offsets[partition] = max(offset, held.start, held.stop - max_behind)
+        return sum(held.stop - self.offsets[n] for n, held in self.held.items())
 
     def read(self, max_behind: int = MAX_BEHIND) -> list[Entry]:
         """The next batch, which is empty at the topic's end."""
-        self.held = self._bus.offsets(self._topic)
-        for partition, held in enumerate(self.held):
-            offset = self._offsets.get(partition, 0)
-            offset = 0 if offset > held.stop else offset  # The topic was created again.
-            self._offsets[partition] = max(offset, held.start, held.stop - max_behind)
-        unread = {n: offset for n, offset in self._offsets.items() if offset < self.held[n].stop}
-        if not unread:
+        if not self.unread(max_behind):
             return []
+        unread = {n: at for n, held in self.held.items() if (at := self.offsets[n]) < held.stop}
         try:
-            entries, reached = self._bus.read(self._topic, unread, self._batch)
+            entries, reached = self._bus.read(Topic.PREDICTIONS, unread, self._batch)
         except OffsetError:  # Retention has just removed that record.
             return []
         except UnreadableError:
             entries, reached = [], {n: offset + 1 for n, offset in unread.items()}
-        self._offsets |= reached
+        self.offsets |= reached
         return entries

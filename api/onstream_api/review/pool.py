@@ -1,6 +1,7 @@
 """A bounded pool of unlabelled predictions, which keeps variety. It has no clock and no I/O."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 
@@ -9,9 +10,9 @@ from numpy.typing import NDArray
 
 from onstream_core.doubt import pixel_features, sketches
 from onstream_core.doubt.verdicts import NO_EVIDENCE, Judgement, Verdict
-from onstream_core.errors import SampleError
-from onstream_core.wire import feedback
-from onstream_core.wire.records import Entry, id_key, id_of
+from onstream_core.networks.model import Floats
+from onstream_core.wire.feedback import Prediction
+from onstream_core.wire.records import id_key
 
 CAPACITY = 5000
 AUDIT_ONE_IN = 10
@@ -19,60 +20,50 @@ AUDIT_SHARE = 0.1  # of the pool, at most
 MAX_COPIES = 100  # of one scene
 HALF_LIFE = 12 * 3600  # seconds, of a photo's claim to stay in a full pool
 
+Slots = NDArray[np.intp]
+
 
 @dataclass(eq=False, slots=True)
 class Photo:
-    """One unlabelled prediction. Its image stays on the bus."""
+    """One unlabelled prediction, without its image."""
 
     id: str
-    partition: int
-    offset: int
+    key: int  # a hash of its id, which also serves as its lot in a random draw
     time: float
     top: list[tuple[str, float]]
     judgement: Judgement
     space: str
     features: NDArray[np.float16]
-    lottery: int  # a hash of its id
     judged_by: object = None  # the judge that last renewed `top` and `judgement`
-    # Its pixel features, if it came before any model. They find its near-copies from then on.
-    thumbnail: NDArray[np.float16] | None = None
+    # If it came before any model, its thumbnail, which finds its near-copies from then on:
+    thumbnail: NDArray[np.int16] | None = None
 
     @classmethod
-    def of(cls, entry: Entry, now: float) -> Self:
-        """Raises `SampleError` for a record that the join could not match a label to."""
-        record, name = entry.record, id_of(entry.record)
-        if "answer" not in record.headers or not record.value:
-            raise SampleError("the record has no answer, or no image")
-        answer = record.headers["answer"].decode(errors="replace")
-        top, judgement, space = [(answer, 0.0)] if answer else [], NO_EVIDENCE, ""
-        features = np.empty(0, np.float16)
-        if given := feedback.Details.of(record):  # An earlier release recorded none.
-            try:
+    def of(cls, prediction: Prediction) -> Self:
+        """Any client can write to the topic, so the details may be missing or damaged."""
+        name, answer = prediction.id, prediction.answer
+        top, features = [(answer, 0.0)] if answer else [], np.empty(0, np.float16)
+        photo = cls(name, id_key(name), prediction.time, top, NO_EVIDENCE, "", features)
+        if given := prediction.details:
+            with suppress(ValueError):
                 verdict, features = Verdict(given.verdict), np.frombuffer(given.features, "<f2")
-            except ValueError as error:
-                raise SampleError(f"the record's details are damaged: {error}") from None
-            judgement = Judgement(verdict, given.novelty, given.margin, given.distance)
-            top, space, features = given.top, given.space, np.nan_to_num(features)
-        time = feedback.time_of(entry, now)
-        photo = cls(
-            name, entry.partition, entry.offset, time, top, judgement, space, features, id_key(name)
-        )
-        photo.thumbnail = features if space == pixel_features.SPACE else None
+                photo.judgement = Judgement(verdict, given.novelty, given.margin, given.distance)
+                photo.top, photo.space = given.top, given.space
+                photo.features = np.nan_to_num(features)
+                if given.space == pixel_features.SPACE:
+                    photo.thumbnail = pixel_features.levels(photo.features)
         return photo
 
     @property
     def guess(self) -> str | None:
         return self.top[0][0] if self.top else None
 
-    def grouped_within(self, distance: float) -> float:
-        """How close its near-copies are, given that `distance` for the features of a model."""
-        return distance if self.thumbnail is None else pixel_features.COPY_DISTANCE
-
-    def sketch(self) -> NDArray[np.float32]:
-        features, space = self.features, self.space
+    def sketch(self) -> Floats:
+        features: NDArray[np.floating] = self.features
+        space = self.space
         if self.thumbnail is not None:
-            features, space = self.thumbnail, pixel_features.SPACE
-        sketch: NDArray[np.float32] = sketches.sketch(features[None], space)[0]
+            features, space = pixel_features.of(self.thumbnail), pixel_features.SPACE
+        sketch: Floats = sketches.sketch(features[None], space)[0]
         return sketch
 
 
@@ -99,24 +90,40 @@ class Pool:
     def __iter__(self) -> Iterator[Photo]:
         return iter(self.photos.values())
 
-    def add(self, photos: Sequence[Photo], copy_distance: float) -> None:
-        """A photo replaces one with the same id."""
+    def __getitem__(self, name: str) -> Photo:
+        return self.photos[self.slots[name]]
+
+    def claim(self, name: str) -> float:
+        return float(self._claims[self.slots[name]])
+
+    def add(self, photos: Sequence[Photo], copy_distance: float) -> list[Photo]:
+        """A photo replaces one with the same id. Returns those that have left to make room."""
         if not photos:
-            return
-        new = np.stack([photo.sketch() for photo in photos])
+            return []
+        new, evicted = np.stack([photo.sketch() for photo in photos]), []
         used = min(self._used + len(photos), len(self.sketches))
         to_pool, to_new = (
             sketches.distances(new, self.sketches[:used]),
             sketches.distances(new, new),
         )
         for n, photo in enumerate(photos):
-            left = [self.remove(photo.id)] if photo.id in self.slots else []
-            to_pool[:, left] = 1
-            copies = np.flatnonzero(to_pool[n] <= photo.grouped_within(copy_distance))
-            left = self._make_room(copies)
-            to_pool[:, left] = 1
-            slot = self._put(photo, new[n], gap=float(to_pool[n].min()))
+            if photo.id in self.slots:
+                to_pool[:, self.remove(photo.id)] = 1
+            copies = self.copies(photo, to_pool[n], copy_distance)
+            if leaving := self._to_evict(copies[~self.is_audit[copies]]):
+                to_pool[:, self.remove(leaving.id)] = 1
+                evicted.append(leaving)
+            gap = max(min(float(to_pool[n].min()), photo.judgement.distance), sketches.SAME)
+            slot = self._put(photo, new[n], claim=np.log2(gap) + photo.time / HALF_LIFE)
             to_pool[:, slot] = to_new[:, n]
+        return evicted
+
+    def restore(self, photo: Photo, claim: float) -> list[Photo]:
+        """Like `add`, for a photo whose claim has been weighed before."""
+        if leaving := self._to_evict(copies=np.empty(0, np.intp)):
+            self.remove(leaving.id)
+        self._put(photo, photo.sketch(), claim)
+        return [leaving] if leaving else []
 
     def remove(self, name: str) -> int:
         slot = self.slots.pop(name)
@@ -125,25 +132,41 @@ class Pool:
         self._free.append(slot)
         return slot
 
-    def _make_room(self, copies: NDArray[np.intp]) -> list[int]:
-        """Returns the slot that it has freed, if any."""
-        copies = copies[~self.is_audit[copies]]
-        if len(copies) >= MAX_COPIES:
-            leaving = copies[self._times[copies].argmin()]
-        elif not self._free:
-            leaving = np.where(self.is_audit, np.inf, self._claims).argmin()
-        else:
-            return []
-        return [self.remove(self.photos[int(leaving)].id)]
+    def copies(self, photo: Photo, distances: Floats, copy_distance: float) -> Slots:
+        """The slots of its near-copies. `copy_distance` is that of a model's features."""
+        if (own := photo.thumbnail) is None:
+            return np.flatnonzero(distances <= copy_distance)
+        near = np.flatnonzero(distances <= pixel_features.COPY_DISTANCE).tolist()
+        others = ((slot, self.photos[slot].thumbnail) for slot in near)
+        alike = [slot for slot, other in others if pixel_features.are_alike(own, other)]
+        return np.array(alike, np.intp)
 
-    def _put(self, photo: Photo, sketch: NDArray[np.float32], gap: float) -> int:
+    def most_varied(self, names: Collection[str], count: int) -> list[str]:
+        """One audit among these, if there is any, and then the least like all the rest."""
+        slots = np.array([self.slots[name] for name in sorted(names)])
+        points, rest = self.sketches[slots], np.delete(self.sketches[: self._used], slots, 0)
+        gaps = sketches.distances(points, rest).min(1, initial=1)
+        chosen, audits = [], np.flatnonzero(self.is_audit[slots])
+        for n in range(min(count, len(slots))):
+            best = audits[0] if len(audits) and not n else gaps.argmax()
+            gaps = np.minimum(gaps, sketches.distances(points[[best]], points)[0])
+            gaps[best] = -1
+            chosen.append(self.photos[slots[best]].id)
+        return chosen
+
+    def _to_evict(self, copies: Slots) -> Photo | None:
+        if len(copies) >= MAX_COPIES:
+            return self.photos[int(copies[self._times[copies].argmin()])]
+        if self._free:
+            return None
+        return self.photos[int(np.where(self.is_audit, np.inf, self._claims).argmin())]
+
+    def _put(self, photo: Photo, sketch: Floats, claim: float) -> int:
         slot = self.slots[photo.id] = self._free.pop()
         self.photos[slot], self.sketches[slot], self._times[slot] = photo, sketch, photo.time
-        self._used = max(self._used, slot + 1)
-        gap = max(min(gap, photo.judgement.distance), sketches.SAME)
-        self._claims[slot] = np.log2(gap) + photo.time / HALF_LIFE
+        self._used, self._claims[slot] = max(self._used, slot + 1), claim
         guess_was_served = photo.top and photo.thumbnail is None
-        if guess_was_served and photo.lottery % AUDIT_ONE_IN == 0:
+        if guess_was_served and photo.key % AUDIT_ONE_IN == 0:
             self.is_audit[slot] = True
             if len(audits := np.flatnonzero(self.is_audit)) > AUDIT_SHARE * len(self.sketches):
                 self.is_audit[audits[self._times[audits].argmin()]] = False

@@ -8,9 +8,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from onstream_api.review.pool import AUDIT_ONE_IN, MAX_COPIES, Photo, Pool
+from onstream_api.review.pool import AUDIT_ONE_IN, MAX_COPIES, Photo, Pool, Slots
 from onstream_core.doubt import sketches
 from onstream_core.doubt.verdicts import Verdict
 from onstream_core.networks.model import Floats
@@ -21,8 +20,6 @@ MAX_OTHERS = 1500  # photos, besides the candidates, whose coverage is counted
 REACH = 1.2  # in copy distances: how far one label's lesson carries
 MIN_REACH = 0.01
 DOUBT_POWER = 3
-
-Slots = NDArray[np.intp]
 
 
 class Item(NamedTuple):
@@ -42,7 +39,7 @@ class Ranking:
         self._pool, self._coming = pool, coming
         self._reach = max(REACH * copy_distance, MIN_REACH)
         self._grouped_within = grouping_distance(copy_distance)
-        self._free = free[np.argsort([pool.photos[slot].lottery for slot in free.tolist()])]
+        self._free = free[np.argsort([pool.photos[slot].key for slot in free.tolist()])]
         self._is_open = np.zeros(len(pool.sketches), bool)
         self._is_open[free] = True
 
@@ -63,8 +60,8 @@ class Ranking:
         self._is_open[slot] = False
         near = sketches.distances(pool.sketches[[slot]], pool.sketches)[0]
         # An audit is always shown on its own, or common scenes would be missing from the audits.
-        is_near = near <= photo.grouped_within(self._grouped_within)
-        copies = np.flatnonzero(self._is_open & ~pool.is_audit & is_near)
+        copies = pool.copies(photo, near, self._grouped_within)
+        copies = copies[self._is_open[copies] & ~pool.is_audit[copies]]
         copies = copies[near[copies].argsort(kind="stable")]
         similar = [n for n in copies.tolist() if pool.photos[n].guess == photo.guess]
         self._is_open[similar] = False

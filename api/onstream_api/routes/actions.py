@@ -1,5 +1,6 @@
 """Routes that list what people have done, and undo it."""
 
+import time
 from collections.abc import Callable
 from typing import Annotated, Any
 
@@ -25,6 +26,7 @@ from onstream_core.library.rows import Action, Kind
 from onstream_core.wire.receipts import Outcome
 
 PAGE_SIZE, LARGEST_PAGE = 50, 500
+NEVER_MATCHED = "no prediction with an image was found for this label: see the topic `rejects`"
 
 
 async def run_undo(
@@ -43,13 +45,17 @@ def create_router(context: Context) -> APIRouter:
     def summary(action: Action) -> dict[str, Any]:
         has_effect = bool(action.photos or action.class_changes)
         state = "done" if has_effect or not action.refused else "refused"
-        if not context.monitor.has_learned(action.log, action.offsets):
+        refused = [Refused(id=entry.id, detail=entry.detail) for entry in action.refused]
+        if action.awaits_until and not (has_effect or action.offsets):
+            state = QUEUED if time.time() < action.awaits_until else "refused"
+            refused += [Refused(id=None, detail=NEVER_MATCHED)] * (state != QUEUED)
+        elif not context.monitor.has_learned(action.log, action.offsets):
             state = QUEUED
         fields = "id", "kind", "time", "photos", "label", "into", "undoes", "undone_by"
         return {name: getattr(action, name) for name in fields} | {
             "state": state,
             "undoable": has_effect and action.kind is not Kind.REMOVE and not action.undone_by,
-            "refused": [Refused(id=entry.id, detail=entry.detail) for entry in action.refused],
+            "refused": refused,
         }
 
     @router.get("/actions")

@@ -1,20 +1,16 @@
-"""Routes that classify an image, learn from one, and take the true label of a prediction."""
+"""Routes that classify an image, and learn from one."""
 
 import asyncio
-import time
 import uuid
 from functools import partial
 from typing import Annotated
 
-from anyio import to_thread
 from fastapi import APIRouter, Depends, Query, Request, Response
 
 from onstream_api.context import Context
 from onstream_api.http import bodies
 from onstream_api.routes.schemas import (
     JPEG_ROUTE,
-    Accepted,
-    Feedback,
     Guess,
     Prediction,
     SplitName,
@@ -25,13 +21,9 @@ from onstream_api.waiting import ActionId, Wait, refusing_as_the_learner
 from onstream_core import images
 from onstream_core.actions.teaching import teach
 from onstream_core.wire import feedback as records
-from onstream_core.wire.messages import Topic
 from onstream_core.wire.records import (
-    Record,
     Sample,
     Split,
-    check_class_count,
-    clean_label,
     clean_name,
     content_id,
 )
@@ -47,21 +39,10 @@ def create_router(context: Context) -> APIRouter:
     settings, limits, access = context.settings, context.limits, context.access
     decoders, batcher, guarded = context.decoders, context.batcher, [Depends(access)]
 
-    def checked_label(label: str) -> str:
-        label, report = clean_label(label, limits), context.monitor.report
-        known = {*(entry.name for entry in report.classes)}
-        if label not in known and label not in report.other_labels:
-            check_class_count(len(known) + 1, limits)
-        return label
-
-    def publish(topic: Topic, record: Record) -> None:
-        with context.write_gate.open() as bus:
-            bus.publish(topic, [record])
-
     async def read_sample(
         request: Request, label: str, given_id: str | None, split: Split | None
     ) -> Sample:
-        label = checked_label(label)
+        label = context.checked_label(label)
         data = await context.bodies.image(request)
         name = clean_name(given_id, "id", limits) if given_id else content_id(data)
 
@@ -127,18 +108,5 @@ def create_router(context: Context) -> APIRouter:
             sample = await read_sample(request, label, given_id, split)
             written = await context.write(action, partial(teach, sample=sample))
         return Written(id=sample.id, **await context.waiter.reply(written, wait, response))
-
-    @router.post(
-        "/feedback",
-        status_code=202,
-        openapi_extra=bodies.json_schema(Feedback),
-        dependencies=guarded,
-    )
-    async def feedback(request: Request) -> Accepted:
-        """Give the true label of a prediction. Sending a different one later relabels it."""
-        given = await context.bodies.json(request, Feedback)
-        name, label = clean_name(str(given.id), "id", limits), checked_label(str(given.label))
-        await to_thread.run_sync(publish, Topic.LABELS, records.label(name, label, time.time()))
-        return Accepted(id=name)
 
     return router

@@ -1,21 +1,31 @@
-"""Routes of the review queue, and the report on the model in service."""
+"""Routes of the review queue and of late labels, and the report on the model in service."""
 
-import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Depends, Query, Response
+from fastapi import APIRouter, Depends, Query, Request, Response
 
 from onstream_api.context import Context
-from onstream_api.review.pool import Photo
+from onstream_api.http import bodies
 from onstream_api.review.ranking import Item
-from onstream_api.routes.schemas import JPEG_ROUTE, Accepted, Guess, ReviewItem, data_url
+from onstream_api.routes.schemas import (
+    JPEG_ROUTE,
+    Feedback,
+    Guess,
+    Probe,
+    ReviewItem,
+    Written,
+    data_url,
+    write_route,
+)
+from onstream_api.waiting import ActionId, Wait, refusing_as_the_learner
 from onstream_core import images
+from onstream_core.actions import labelling, writer
 from onstream_core.doubt.report import ModelReport
 from onstream_core.errors import ChoiceError, SampleError
-from onstream_core.wire.feedback import Notice
-from onstream_core.wire.messages import Topic
+from onstream_core.library.waiting import WaitingPhoto
 from onstream_core.wire.records import clean_name
 
 PAGE_SIZE, LARGEST_PAGE = 20, 100
@@ -25,20 +35,22 @@ Limit = Annotated[int, Query(ge=1, description=f"{LARGEST_PAGE} at most.")]
 Reviewer = Annotated[str | None, Query(description="Reserve the photos for this name.")]
 OnlyAudits = Annotated[Literal["audit"] | None, Query(description="List nothing but audits.")]
 
+Edit = Callable[[writer.Writer, WaitingPhoto | None], writer.Written]
+
 
 def create_router(context: Context) -> APIRouter:
     router, guarded = APIRouter(tags=["review"]), [Depends(context.access)]
     queue, limits = context.review, context.limits
 
-    def preview_of(photo: Photo) -> bytes | None:
-        if context.settings.shown_samples and (image := queue.image(photo)):
+    def preview_of(name: str) -> bytes | None:
+        if context.settings.shown_samples and (image := queue.image(name)):
             with suppress(SampleError):
                 return images.shrink(image, PREVIEW_SIDE, limits)
         return None
 
     def shown(items: list[Item]) -> Iterator[ReviewItem]:
         for photo, reason, similar in items:
-            preview = preview_of(photo)
+            preview = preview_of(photo.id)
             yield ReviewItem(
                 id=photo.id,
                 image=data_url(preview) if preview else None,
@@ -49,12 +61,18 @@ def create_router(context: Context) -> APIRouter:
                 time=photo.time,
             )
 
-    def notify(notice: Notice, name: str) -> Accepted:
-        with context.write_gate.open() as bus:
-            if not queue.knows(name := clean_name(name, "id", limits)):
-                raise ChoiceError(f"the review queue has no prediction {name!r}: check its id")
-            bus.publish(Topic.LABELS, [notice.record(name, time.time())])
-        return Accepted(id=name)
+    async def decide(
+        name: str, edit: Edit, action: str | None, wait: bool, response: Response
+    ) -> Written:
+        def on_the_photo(each: writer.Writer) -> writer.Written:
+            context.recorder.flush()
+            return edit(each, queue.secure(name))
+
+        written = await context.write(action, on_the_photo)
+        reply = await context.waiter.reply(written, wait, response)
+        if not (written.ticket or written.decision):
+            reply["detail"] = labelling.UNMATCHED
+        return Written(id=name, **reply)
 
     @router.get("/review", dependencies=guarded)
     def review(
@@ -68,25 +86,55 @@ def create_router(context: Context) -> APIRouter:
     @router.get("/review/{id:path}", dependencies=guarded, **JPEG_ROUTE)
     def waiting_photo(id: str) -> Response:
         """The image of a waiting prediction, such as an item's near-copy."""
-        photo = queue.find(name := clean_name(id, "id", limits))
-        if not (preview := photo and preview_of(photo)):
+        if not (preview := preview_of(name := clean_name(id, "id", limits))):
             raise ChoiceError(f"the review queue has no image to show for {name!r}")
         return Response(preview, media_type="image/jpeg", headers={"Cache-Control": "no-store"})
 
-    @router.delete("/review/{id:path}", status_code=202, dependencies=guarded)
-    def skip(id: str) -> Accepted:
-        """Take a prediction off the queue, without a label."""
-        return notify(Notice.SKIP, id)
+    @router.delete("/reviewers/{name:path}", dependencies=guarded)
+    def release(name: str) -> Probe:
+        """Free the photos that are reserved for a reviewer."""
+        queue.release(clean_name(name, "reviewer", limits))
+        return Probe()
 
-    @router.delete("/feedback/{id:path}", status_code=202, dependencies=guarded)
-    def undo(id: str) -> Accepted:
+    @router.post(
+        "/feedback", dependencies=guarded, **write_route(Written, bodies.json_schema(Feedback))
+    )
+    async def feedback(
+        request: Request, response: Response, action: ActionId = None, wait: Wait = False
+    ) -> Written:
+        """Give the true label of a prediction. Without a `reviewer`, another one relabels it."""
+        given = await context.bodies.json(request, Feedback)
+        with refusing_as_the_learner(wait):
+            label = labelling.LateLabel(
+                clean_name(str(given.id), "id", limits),
+                context.checked_label(str(given.label)),
+                clean_name(given.reviewer, "reviewer", limits) if given.reviewer else "",
+            )
+            edit = partial(label.give, window=context.monitor.join_window)
+            return await decide(label.id, edit, action, wait, response)
+
+    @router.delete("/review/{id:path}", dependencies=guarded, **write_route(Written))
+    async def skip(
+        response: Response, id: str, action: ActionId = None, wait: Wait = False
+    ) -> Written:
+        """Take a prediction off the queue, without a label."""
+        name = clean_name(id, "id", limits)
+        return await decide(name, lambda by, _: labelling.skip(by, name), action, wait, response)
+
+    @router.delete("/feedback/{id:path}", dependencies=guarded, **write_route(Written))
+    async def take_back(
+        response: Response, id: str, action: ActionId = None, wait: Wait = False
+    ) -> Written:
         """Take back a late label or a skip. The photo is unlearned, and returns to the queue."""
-        return notify(Notice.UNDO, id)
+        name = clean_name(id, "id", limits)
+        return await decide(
+            name, lambda by, _: labelling.take_back(by, name), action, wait, response
+        )
 
     @router.get("/report")
     def report() -> ModelReport:
         """How good the model in service is, and what would make it better."""
-        snapshot = context.require_snapshot()
-        return ModelReport.on(context.judge(snapshot), snapshot.version, context.monitor.feedback)
+        snapshot, counts = context.require_snapshot(), context.late_labels.counts()
+        return ModelReport.on(context.judge(snapshot), snapshot.version, counts)
 
     return router

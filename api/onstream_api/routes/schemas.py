@@ -31,6 +31,7 @@ class Label(Struct):
 
 class Feedback(Label):
     id: str | int
+    reviewer: str | None = None  # who gave it through the review queue
 
 
 class Merge(Label):

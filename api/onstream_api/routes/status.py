@@ -31,9 +31,11 @@ def create_router(context: Context) -> APIRouter:
     exporter = Exporter(
         ApiMetrics(monitor, context.recorder),
         LearningMetrics(monitor, context.models, context.settings.max_metric_classes),
-        FeedbackMetrics(monitor),
+        FeedbackMetrics(monitor, context.late_labels),
         LibraryMetrics(monitor),
-        DoubtMetrics(monitor, context.judges, context.review, context.judge_in_service),
+        DoubtMetrics(
+            monitor, context.late_labels, context.judges, context.review, context.judge_in_service
+        ),
         FrameMetrics(context.frames),
         context.request_metrics,
     )
@@ -96,9 +98,9 @@ def create_router(context: Context) -> APIRouter:
         return list(map(with_class_names, report.trend))
 
     @router.get("/feedback")
-    async def served() -> Served:
+    def served() -> Served:
         """The accuracy of served predictions, as measured by their late labels."""
-        counts = monitor.feedback
+        counts = context.late_labels.counts()
         return Served(
             accuracy=counts.accuracy,
             estimate=served_accuracy(counts),

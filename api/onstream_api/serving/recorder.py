@@ -1,4 +1,4 @@
-"""Publishes predictions in the background, so that the join can match late labels to them."""
+"""Publishes predictions in the background, so that late labels can be matched to them."""
 
 import logging
 import queue
@@ -14,16 +14,18 @@ from onstream_core.bus import Bus
 from onstream_core.config.limits import Limits
 from onstream_core.config.settings import MB
 from onstream_core.errors import BusDownError, BusError, SampleError
+from onstream_core.library.files import sha256_of
 from onstream_core.outages import StoppedError, retry_until_bus_returns
 from onstream_core.wire import feedback
 from onstream_core.wire.messages import Topic
-from onstream_core.wire.records import Record
+from onstream_core.wire.records import Record, content_id
 
 MAX_QUEUED = 1000
 MAX_QUEUED_BYTES = 100 * MB  # Beyond this, only the pixels that the model saw are queued.
 MAX_FILE_BYTES = 100_000  # A larger file is recorded as a smaller JPEG.
 RECORDED_SIDE = 512  # of that JPEG, unless the model's images are larger
-FLUSH_SECONDS = 0.05
+FLUSH_SECONDS = 0.025  # at least, between two flushes
+STOP_CHECK_SECONDS = 0.1
 REFUSAL_PAUSE_SECONDS = 2  # A refusal resets the Kafka connection, which the whole API shares.
 
 log = logging.getLogger(__name__)
@@ -49,9 +51,12 @@ class QueuedPrediction(NamedTuple):
             image = image_to_record(self.image, self.side, limits)
         else:
             image = images.encode(Image.fromarray(self.image), "JPEG")
-        return feedback.prediction(
+        record = feedback.prediction(
             self.id, image, self.label, self.model_version, self.time, self.details
         )
+        if isinstance(file := self.image, bytes) and file is not image:
+            record.headers["original"] = f"{sha256_of(file)} {content_id(file)}".encode()
+        return record
 
 
 class Recorder:
@@ -64,6 +69,7 @@ class Recorder:
         self._overflowed = self._refused = 0  # separate, because different threads count them
         self._bytes_added = self._bytes_taken = 0  # of queued files; separate for the same reason
         self._logged_refusal: str | None = None
+        self._has_news, self._flushing = threading.Event(), threading.Lock()
 
     @property
     def dropped(self) -> int:
@@ -85,29 +91,35 @@ class Recorder:
                 QueuedPrediction(name, image, len(pixels), label, version, time.time(), details)
             )
             self._bytes_added += len(file) * has_room
+            self._has_news.set()
         except queue.Full:
             self._overflowed += 1
 
     def run(self, stop: threading.Event) -> None:
-        """Flush regularly until `stop` is set, and once more after that."""
+        """Flush whatever comes until `stop` is set, and once more after that."""
         pause, stopping = FLUSH_SECONDS, False
         with suppress(StoppedError):
             while not stopping:
                 stopping, refused_before = stop.wait(pause), self._refused
+                has_news = self._has_news.wait(0 if stopping else STOP_CHECK_SECONDS)
+                self._has_news.clear()
                 retry_until_bus_returns(self.flush, stop, "prediction recorder")
-                pause = FLUSH_SECONDS if self._refused == refused_before else REFUSAL_PAUSE_SECONDS
+                pause = FLUSH_SECONDS * has_news
+                if self._refused > refused_before:
+                    pause = REFUSAL_PAUSE_SECONDS
 
     def flush(self) -> None:
         """Publish the queue. After a `BusDownError`, the next call sends the same records first."""
-        self._publish_unsent()
-        for _ in range(self._queue.qsize()):
-            queued = self._queue.get()
-            self._bytes_taken += len(queued.image) if isinstance(queued.image, bytes) else 0
-            try:
-                self._unsent.append(queued.record(self._limits))
-            except SampleError:  # It could be decoded at the model's size, but not at this one.
-                self._refused += 1
-        self._publish_unsent()
+        with self._flushing:
+            self._publish_unsent()
+            for _ in range(self._queue.qsize()):
+                queued = self._queue.get()
+                self._bytes_taken += len(queued.image) if isinstance(queued.image, bytes) else 0
+                try:
+                    self._unsent.append(queued.record(self._limits))
+                except SampleError:  # It could be decoded at the model's size, but not at this one.
+                    self._refused += 1
+            self._publish_unsent()
 
     def _publish_unsent(self) -> None:
         if self._unsent and self._publish(self._unsent) is not None:

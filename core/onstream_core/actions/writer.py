@@ -48,7 +48,7 @@ class Writer:
     def transact(self, edit: Callable[[Transaction], T], patience: float = PATIENCE) -> T:
         """Call `edit` on a library that is up to date, or raise `LibraryError`."""
         library, deadline = require(self._library), time.monotonic() + patience
-        self._create_if_missing(library)
+        create_if_missing(library, self.bus)
         while True:
             with self._follower.turn(library, self.limits) as (transaction, at_end):
                 if at_end:
@@ -95,13 +95,14 @@ class Writer:
             self.written = self.written._replace(decision=transaction.decisions.get(ticket))
         return self.written
 
-    def _create_if_missing(self, library: Library) -> None:
-        """Only a whole log can fill a new library. Otherwise it is left to the learner."""
-        with suppress(NoLibraryError):
-            library.version()
-            return
-        if not any(offsets.start for offsets in self.bus.offsets(Topic.SAMPLES)):
-            library.database.create()
+
+def create_if_missing(library: Library, bus: Bus) -> None:
+    """Only a whole log can fill a new library. Otherwise it is left to the learner."""
+    with suppress(NoLibraryError):
+        library.version()
+        return
+    if not any(offsets.start for offsets in bus.offsets(Topic.SAMPLES)):
+        library.database.create()
 
 
 def action_id(text: str, limits: Limits) -> str:

@@ -26,6 +26,7 @@ class Bus(ABC):
     """
 
     identity: str  # Two buses with different identities hold different records at an offset.
+    fleeting_answers: int | None = None  # the partition of `predictions` that is only in memory
 
     @abstractmethod
     def publish(self, topic: Topic, records: Sequence[Record]) -> None:

@@ -38,6 +38,8 @@ class EmbeddedBus(Bus):
     The space for those comes from a `DiskReserve`, which the learner's bus keeps while it is open.
     """
 
+    fleeting_answers = 1
+
     def __init__(self, storage: Storage) -> None:
         self._storage, folder = storage, storage.bus_folder
         self._reserve, self._owns_reserve = DiskReserve(folder), False

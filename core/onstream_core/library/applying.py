@@ -8,9 +8,11 @@ from msgspec.structs import replace
 from onstream_core import images
 from onstream_core.corrections.rules import Decision, decide
 from onstream_core.errors import SampleError
+from onstream_core.library import scoring
 from onstream_core.library.files import sha256_of
 from onstream_core.library.rows import Action, ClassChange, Kind, SampleRow
 from onstream_core.library.transaction import Transaction
+from onstream_core.wire.feedback import Served
 from onstream_core.wire.origin import Origin
 from onstream_core.wire.receipts import Outcome
 from onstream_core.wire.records import (
@@ -39,14 +41,17 @@ def apply(transaction: Transaction, entry: Entry, log: str, offsets: dict[int, i
     when = entry.stamp / 1000 if entry.stamp and entry.stamp > 0 else time.time()
     action = history.open(origin.action, Kind.TEACH, when) if origin.action else None
     transaction.action = action
+    served = Served.of(entry.record)
     try:
         if isinstance(item := parse(entry.record, transaction.limits), Marker):
             return Decision()
         decision = decide(item, transaction, checked=origin.checked)
         if action:
-            _describe(action, item, decision, origin)
+            _describe(action, item, decision, origin, is_late=served is not None)
         if decision.change:
             Application(transaction, entry, origin, when, offsets).carry_out(item, decision.change)
+        if isinstance(decision.change, Sample) and served:
+            scoring.score(transaction, key := id_key(decision.change.id), key, served)
     except SampleError as error:
         decision = Decision.refusal(error)
     finally:
@@ -163,12 +168,14 @@ class Application:
             action.undone_by = None
 
 
-def _describe(action: Action, item: Sample | Correction, decided: Decision, origin: Origin) -> None:
+def _describe(
+    action: Action, item: Sample | Correction, decided: Decision, origin: Origin, *, is_late: bool
+) -> None:
     """An action is named after its first record."""
     change = decided.change or item
     label = item.label if isinstance(item, ClassCorrection) else decided.label
     if not action.offsets and not action.photos:
-        action.kind = Kind.UNDO if origin.undoes else _kind_of(change)
+        action.kind = Kind.UNDO if origin.undoes else Kind.LABEL if is_late else _kind_of(change)
         action.label = label
         action.into = change.into if isinstance(change, ClassCorrection) else None
     elif label != action.label and not action.class_changes and decided.change:

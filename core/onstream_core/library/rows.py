@@ -24,6 +24,7 @@ class SampleRow(Struct, frozen=True, kw_only=True, omit_defaults=True):
     split_was_drawn: bool = False
     retired: bool = False
     confirmed: bool = False
+    id_is_reused: bool = False
     past: tuple[tuple[str, float], ...] = ()
     partition: int | None = None
     offset: int | None = None
@@ -99,6 +100,7 @@ class Action(Struct, kw_only=True):
     undone_by: str | None = None
     class_changes: list[ClassChange] = []
     refused: list[Refusal] = []
+    awaits_until: float | None = None  # for a label whose prediction the join has to find
     log: str = ""  # The learner has all of the action once it has read this log up to `offsets`.
     offsets: dict[int, int] = {}
 

@@ -70,6 +70,7 @@ samples = Table(
     Column("split_was_drawn", Boolean, nullable=False, default=False),  # by the learner
     Column("retired", Boolean, nullable=False),
     Column("confirmed", Boolean, nullable=False, default=False),  # A person has checked its label.
+    Column("id_is_reused", Boolean, nullable=False, default=False),  # to ask about another image
     Column("time", Double, nullable=False),
     Column("image", Text, nullable=False, index=True),  # its SHA-256
     Column("past", JSON, nullable=False),  # each earlier label, and until when it held
@@ -97,7 +98,34 @@ queue = Table(  # The photos that wait for a label, and the last ones that left,
     Column("key", BigInteger, primary_key=True, autoincrement=False),
     Column("id", LargeBinary, nullable=False),
     Column("image", Text, nullable=False, index=True),
-    Column("closed", BigInteger, index=True),  # the library's version at its label or its skip
+    Column("closed", BigInteger, index=True),  # the library's version when it left
+    Column("time", Double, nullable=False),  # of its prediction
+    Column("claim", Double, nullable=False),  # to stay in a full queue
+    Column("reason", Text),  # for which it was last offered
+    Column("reviewer", Text),
+    Column("reserved_at", Double),
+    Column("prediction", LargeBinary, nullable=False),  # `Prediction`, in MessagePack
+)
+
+answers = Table(  # The latest served answers that have a label, which is their sample's.
+    "answers",
+    tables,
+    Column("number", RowNumber, primary_key=True, autoincrement=False),
+    Column("key", BigInteger, nullable=False, unique=True),
+    Column("sample", BigInteger, nullable=False),  # its key
+    Column("image", Text, nullable=False),  # of that sample, whose id may be used again
+    Column("answer", Integer, nullable=False),
+    Column("was_right", Boolean, nullable=False),  # by its first label
+    Column("delay", Double, nullable=False),
+    Column("audit", JSON(none_as_null=True)),  # its `Scores`
+)
+
+cameras = Table(  # A recent frame of each.
+    "cameras",
+    tables,
+    Column("key", BigInteger, primary_key=True, autoincrement=False),
+    Column("image", Text, nullable=False),
+    Column("answer", LargeBinary, nullable=False),  # `Answer`, in MessagePack
 )
 
 actions = Table(

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from onstream_core.library import schema
 from onstream_core.library.files import ImageFiles, file_name
-from onstream_core.library.schema import changes, images, is_waiting, queue, samples
+from onstream_core.library.schema import cameras, changes, images, is_waiting, queue, samples
 
 BLOCK_BYTES = 4096  # A file takes whole blocks of the disk.
 
@@ -86,6 +86,7 @@ class StoredImages:
         uses = (
             sa.exists().where(samples.c.image == sha256, ~is_waiting),
             sa.exists().where(queue.c.image == sha256),
+            sa.exists().where(cameras.c.image == sha256),
             sa.exists().where(changes.c.image == sha256),
         )
         return bool(self._connection.scalar(sa.select(sa.or_(*uses))))

@@ -142,7 +142,8 @@ class Transaction:
         hashes = self.history.erase(key, row.image if row else None) | (
             {waiting} if waiting else set()
         )
-        execute(queue.delete().where(queue.c.image.in_(hashes)))
+        for table in queue, schema.cameras:
+            execute(table.delete().where(table.c.image.in_(hashes)))
         self.images.release(hashes)
         self._erasing |= dict.fromkeys(hashes, offsets)
         if for_good and not self.is_removed(key):
@@ -192,7 +193,9 @@ class Transaction:
             "class_sizes": {str(number): size for number, size in self.sizes.items()},
         }
         new = {name: value for name, value in values.items() if value != getattr(self._info, name)}
-        if new or self.has_changed:
+        if new.keys() == {"size"} and not self.has_changed:  # Only waiting photos came or went.
+            self.connection.execute(schema.info.update().values(**new))
+        elif new or self.has_changed:
             self.connection.execute(schema.info.update().values(version=self.version, **new))
 
     def _read(self, query: sa.Select[Any]) -> list[SampleRow]:

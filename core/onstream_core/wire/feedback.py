@@ -1,4 +1,4 @@
-"""The records of the `predictions` and `labels` topics."""
+"""The records of the `predictions` and `labels` topics, and the sample that a pair makes."""
 
 import math
 import re
@@ -8,12 +8,14 @@ from typing import Annotated, Self
 
 import msgspec
 
-from onstream_core.wire.records import Entry, Record, header, id_of
+from onstream_core.wire.records import Entry, Record, Sample, Split, header, id_of
 
 ROUTED = "routed"  # a header that says this label is already in the partition of its id
+IMAGE_NOT_RECORDED = "its image was not recorded: set record_predictions=true"
 GUESSES = 5  # that are recorded with a prediction
 
 Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
+Scores = tuple[Share, Share, str]  # an answer's margin, distance and space
 
 
 class Details(msgspec.Struct, frozen=True):
@@ -32,6 +34,52 @@ class Details(msgspec.Struct, frozen=True):
         with suppress(KeyError, msgspec.DecodeError, UnicodeDecodeError):
             return msgspec.json.decode(record.headers["details"], type=cls)
         return None
+
+
+class Prediction(msgspec.Struct, frozen=True):
+    """What the review queue and the join keep of a record of `predictions`."""
+
+    id: str
+    time: float
+    answer: str  # empty if there was no model
+    details: Details | None
+    # If the image was shrunk to be recorded, the SHA-256 and the `content_id` of the file:
+    original: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, entry: Entry, now: float) -> Self:
+        """Raises `SampleError` for a record with no id or no answer."""
+        record = entry.record
+        original = re.findall(r"[0-9a-f]+", record.headers.get("original", b"").decode("latin-1"))
+        answer, details = header(record, "answer"), Details.of(record)
+        return cls(id_of(record), time_of(entry, now), answer, details, tuple(original[:2]))
+
+    @property
+    def scores(self) -> Scores | None:
+        given = self.details
+        return (round(given.margin, 4), round(given.distance, 6), given.space) if given else None
+
+
+class Served(msgspec.Struct, frozen=True):
+    """The header `served` of a sample that a late label made. The library scores it."""
+
+    answer: str
+    delay: Annotated[float, msgspec.Meta(ge=0)]  # until the label, in seconds
+    scores: Scores | None
+    # Whether the review queue chose the photo for being a hard one. It then scores nothing.
+    was_doubted: bool
+
+    @classmethod
+    def of(cls, record: Record) -> Self | None:
+        with suppress(KeyError, msgspec.DecodeError, UnicodeDecodeError):
+            return msgspec.json.decode(record.headers["served"], type=cls)
+        return None
+
+    def sample(self, name: str, image: bytes, label: str) -> Record:
+        # Holding a doubted photo out would waste its lesson, and bias the held-out accuracy.
+        record = Sample(name, image, label, Split.TRAIN if self.was_doubted else None).record()
+        record.headers["served"] = msgspec.json.encode(self)
+        return record
 
 
 class Answer(msgspec.Struct, frozen=True, kw_only=True):
@@ -74,28 +122,6 @@ class Reason(StrEnum):
     AUDIT = "audit"
 
 
-class Notice(StrEnum):
-    """A record of `labels` that is not a label. It goes in the header `notice`."""
-
-    OFFER = "offer"  # The review queue has shown this prediction, for a `reason`.
-    SKIP = "skip"
-    UNDO = "undo"  # takes back a label or a skip
-    # These three say that a correction has already gone to the learner:
-    RELABELLED = "relabelled"
-    REMOVED = "removed"
-    UNDONE = "undone"
-
-    def record(self, name: str, time: float, **headers: str) -> Record:
-        texts = headers | {"notice": self, "time": str(time), ROUTED: "1"}
-        return Record(b"", name.encode(), {key: text.encode() for key, text in texts.items()})
-
-    @classmethod
-    def of(cls, record: Record) -> Self | None:
-        with suppress(KeyError, ValueError):
-            return cls(record.headers["notice"].decode())
-        return None
-
-
 def prediction(
     name: str,
     image: bytes,
@@ -113,9 +139,9 @@ def prediction(
     return Record(image, name.encode(), headers)
 
 
-def label(name: str, truth: str, time: float) -> Record:
-    headers = {"label": truth.encode(), "time": str(time).encode(), ROUTED: b"1"}
-    return Record(b"", name.encode(), headers)
+def label(name: str, truth: str, time: float, reviewer: str = "", action: str = "") -> Record:
+    texts = {"label": truth, "time": str(time), ROUTED: "1", "reviewer": reviewer, "action": action}
+    return Record(b"", name.encode(), {key: text.encode() for key, text in texts.items() if text})
 
 
 def time_of(entry: Entry, now: float, name: str = "time") -> float:

@@ -1,4 +1,4 @@
-"""The join's counts of late labels, and the accuracy of the predictions that they match."""
+"""Counts of late labels, and the accuracy of the predictions that they score."""
 
 from bisect import bisect_left
 from collections.abc import Iterable
@@ -12,8 +12,8 @@ from onstream_core.wire.records import Record
 
 OUTCOMES = ("right", "wrong", "repeated", "changed", "rejected")
 DELAYS = (1, 10, 60, 300, 900, 3600, 4 * 3600, 12 * 3600, 24 * 3600, 72 * 3600)  # seconds
-RECENT = 200  # how many of each partition's latest labels give the accuracy
-MAX_AUDITS = 400  # the latest ones of each partition
+RECENT = 200  # the latest labels, which give the accuracy
+MAX_AUDITS = 400
 TALLIES_AT_START = 256  # that a reader takes, to include one from every partition
 DEFAULT_WINDOW = 72 * 3600.0  # seconds
 
@@ -21,7 +21,7 @@ DEFAULT_WINDOW = 72 * 3600.0  # seconds
 class Audit(Struct, array_like=True):
     """A prediction that was drawn at random for review, and whether its label agreed."""
 
-    offset: int  # in `predictions`
+    number: int
     right: bool
     margin: float
     distance: float
@@ -29,56 +29,43 @@ class Audit(Struct, array_like=True):
 
 
 class Counts(Struct):
-    """`outcomes` only rises. `revisions` holds what later corrections have changed in it."""
+    """`outcomes` only rises. `revisions` holds what later corrections have changed in it.
+
+    The library scores answers. A join's counts have scores only if its table is older than that.
+    """
 
     outcomes: dict[str, int] = field(default_factory=lambda: dict.fromkeys(OUTCOMES, 0))
     by_delay: list[int] = field(default_factory=lambda: [0] * (len(DELAYS) + 1))
     total_delay: float = 0.0
     recent: list[tuple[bool, float]] = []  # whether the answer was right, and the label's delay
-    recent_offsets: list[int] = []  # in `predictions`, of the last of those
     revisions: dict[str, int] = field(default_factory=lambda: {"right": 0, "wrong": 0})
     audits: list[Audit] = []
     reviewed: int = 0  # labels that were asked for out of doubt, and so score no prediction
 
-    def match(self, *, right: bool, delay: float, offset: int = -1) -> None:
+    def match(self, *, right: bool, delay: float) -> None:
         self.outcomes["right" if right else "wrong"] += 1
         self.by_delay[bisect_left(DELAYS, delay)] += 1
         self.total_delay += delay
-        self.recent = [*self.recent[1 - RECENT :], (right, round(delay, 2))]
-        self.recent_offsets = [*self.recent_offsets[1 - RECENT :], offset]
 
-    def audit(self, audit: Audit) -> None:
-        self.audits = [*self.audits[1 - MAX_AUDITS :], audit]
-
-    def revise(self, offset: int, *, was_right: bool, right: bool | None) -> None:
+    def revise(self, *, was_right: bool, right: bool | None) -> None:
         """Score a prediction by its corrected label or, with None, no longer score it."""
         self.revisions["right" if was_right else "wrong"] -= 1
         if right is not None:
             self.revisions["right" if right else "wrong"] += 1
-        if offset in self.recent_offsets:
-            n = self.recent_offsets.index(offset) - len(self.recent_offsets)
-            if right is None:
-                del self.recent[n], self.recent_offsets[n]
-            else:
-                self.recent[n] = right, self.recent[n][1]
-        for audit in [audit for audit in self.audits if audit.offset == offset]:
-            if right is None:
-                self.audits.remove(audit)
-            else:
-                audit.right = right
 
     @classmethod
     def total(cls, parts: Iterable["Counts"]) -> "Counts":
+        """Give the parts with the latest scores last."""
         whole = cls()
         for part in parts:
             whole.outcomes = {name: n + part.outcomes[name] for name, n in whole.outcomes.items()}
             whole.by_delay = [*map(sum, zip(whole.by_delay, part.by_delay, strict=True))]
             whole.total_delay += part.total_delay
-            whole.recent += part.recent
+            whole.recent = [*whole.recent, *part.recent][-RECENT:]
             whole.revisions = {
                 name: n + part.revisions[name] for name, n in whole.revisions.items()
             }
-            whole.audits += part.audits
+            whole.audits = [*whole.audits, *part.audits][-MAX_AUDITS:]
             whole.reviewed += part.reviewed
         return whole
 

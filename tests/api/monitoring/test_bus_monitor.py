@@ -15,12 +15,13 @@ def test_a_silent_or_stopped_learner_is_not_alive(api, fields):
     assert api.get("/status").json()["learner_alive"] is False
 
 
-def test_tallies_are_summed_over_partitions(api):
+def test_the_scores_of_an_earlier_join_are_summed_over_partitions(api):
     assert api.get("/feedback").json()["join_alive"] is False
     for partition, answers in (0, [True]), (1, [True, False]), (0, [True, True]):
         counts = Counts()
         for right in answers:
             counts.match(right=right, delay=30 * (1 + partition))
+            counts.recent.append((right, 30 * (1 + partition)))
         api.bus.send(Tally(partition=partition, time=time.time(), pending=5, counts=counts))
     api.poll()
     served, metrics = api.get("/feedback").json(), api.metrics()

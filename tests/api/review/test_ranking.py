@@ -35,6 +35,6 @@ def test_every_tenth_is_an_audit_however_clear_and_however_the_pages_fall():
 
 def test_an_audit_is_never_hidden_among_the_copies_of_another_photo():
     burst = [photo(str(n), 1) for n in range(60)]
-    drawn = {each for each in burst if each.lottery % AUDIT_ONE_IN == 0}
+    drawn = {each for each in burst if each.key % AUDIT_ONE_IN == 0}
     assert len(drawn) > 1
     assert {item.photo for item in ranked(burst) if item.reason == "audit"} == drawn
