@@ -19,7 +19,7 @@ from commands import wait_for
 from onstream_core.bus import BusConfig, open_bus
 from onstream_core.config.limits import Limits
 from onstream_core.wire.messages import Report, Topic
-from onstream_core.wire.records import Marker, Sample, Split
+from onstream_core.wire.records import Marker, Sample, Split, parse
 from onstream_learner import service
 from onstream_learner.config.service import LearnerConfig
 from onstream_learner.learner import Learner
@@ -105,6 +105,11 @@ def read_all(bus, topic=Topic.SAMPLES):
         found += [entry.record for entry in fetch.entries]
         offsets = fetch.offsets
     return found
+
+
+def read_items(bus):
+    """The samples and corrections on the log, without their tickets and actions."""
+    return [parse(record, Limits()) for record in read_all(bus)]
 
 
 def timeless(result):

@@ -65,7 +65,7 @@ def test_test_and_val_samples_are_never_trained_on():
 @pytest.mark.parametrize(
     ("bad", "reason"),
     [
-        (Sample("red-21", b"hello", "new").record(), "not an image"),
+        (Sample("red-21", b"hello", "red").record(), "not an image"),
         (Record(support.png("red")), "no label"),
         (support.record("red", 99, label="a fourth"), "no more than 3 classes"),
         (Record(headers={"kind": b"nonsense"}), "unknown kind"),

@@ -74,13 +74,15 @@ class ClassNames(Struct):
             case Retire(label, str(into)):
                 self.merged[self.number(label)] = self.number(into)
             case Retire(label):
-                for alias in self.aliases_of(self.number(label)):
-                    self._point(alias, None)
+                self._free_aliases(self.number(label))
             case Unmerge(label, into, along):
                 self._unmerge(label, into, along)
 
     def _rename(self, label: str, into: str) -> None:
+        """A class that has no samples may lose its name, and then nothing leads to it."""
         number = self.number(label)
+        if into in self.numbers and self.canonical(into) == into:
+            self._free_aliases(self.resolve(self.number(into)))
         self.former.pop(into, None)
         self.names[number], self.numbers[into], self.former[label] = into, number, number
         del self.numbers[label]
@@ -98,6 +100,10 @@ class ClassNames(Struct):
             wanted = self.canonical(label) if alias in along else name
             if wanted != alias and self.canonical(alias) != wanted:
                 self._point(alias, self.number(wanted))
+
+    def _free_aliases(self, number: int) -> None:
+        for alias in self.aliases_of(number):
+            self._point(alias, None)
 
     def _point(self, label: str, target: int | None) -> None:
         """Make `label` an alias of the class `target`, or else free it."""

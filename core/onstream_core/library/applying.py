@@ -91,6 +91,10 @@ class Application:
     def _labelled(self, item: Sample | Relabel) -> SampleRow:
         transaction = self._transaction
         old, restored = transaction.get(key := id_key(item.id)), self._state_to_restore(key)
+        if old and old.retired and not item.image:  # The learner has dropped it.
+            raise SampleError(
+                f"{item.id!r} is retired: only a relabel with its image brings it back"
+            )
         row = old or self._new_row(item)
         given = self._names.number(item.label)
         labels: dict[str, Any] = {"given": given, "label": self._names.resolve(given)}

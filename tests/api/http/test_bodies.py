@@ -40,8 +40,8 @@ def test_each_form_of_upload(api, bus, model, body):
         "samples_seen": 90,
     }
     reply = api.post("/learn?label=sky&id=7", **body)
-    assert (reply.status_code, reply.json()) == (202, {"id": "7"})
-    assert support.read_all(bus) == [Sample("7", BLUE, "sky").record()]
+    assert (reply.status_code, reply.json()["id"]) == (202, "7")
+    assert support.read_items(bus) == [Sample("7", BLUE, "sky")]
 
 
 @pytest.mark.parametrize("route", ["/predict", "/learn?label=a"])
@@ -90,8 +90,8 @@ def test_base64_is_read_in_each_common_spelling(api, bus):
         f'{{"image": "{wrapped}"}}',  # as a shell writes "$(base64 a.png)"
         "\N{BYTE ORDER MARK}" + json.dumps({"image": standard}),
     ]
-    for body in bodies:
-        api.post("/learn?label=a", content=body, headers=JSON).raise_for_status()
+    for n, body in enumerate(bodies):
+        api.post(f"/learn?label=a&id={n}", content=body, headers=JSON).raise_for_status()
     assert [record.value for record in support.read_all(bus)] == [image] * len(bodies)
 
 

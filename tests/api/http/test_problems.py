@@ -1,7 +1,7 @@
 import pytest
 
 import support
-from api_client import Api, report
+from api_client import BLUE, Api
 from onstream_core.wire.messages import Topic
 
 
@@ -24,7 +24,7 @@ def test_a_bad_request_gets_its_status_and_cause_and_publishes_nothing(
     bus, storage, request_line, body, status, reason
 ):
     api = Api(bus, storage, allowed_labels="glass, paper")
-    api.hear(report("glass"))
+    api.post("/learn?label=glass", content=BLUE).raise_for_status()
     reply = api.request(*request_line.split(), json=body)
     assert (reply.status_code, reason in reply.json()["detail"]) == (status, True), reply.text
-    assert support.read_all(bus) == support.read_all(bus, Topic.LABELS) == []
+    assert (len(support.read_all(bus)), support.read_all(bus, Topic.LABELS)) == (1, [])

@@ -14,7 +14,8 @@ def test_ids_are_generated_when_none_is_given(api, model):
     api.announce(1, model)
     assert len({api.post("/predict", content=BLUE).json()["id"] for _ in range(2)}) == 2
     assert len({api.post("/learn?label=a", content=BLUE).json()["id"] for _ in range(2)}) == 1
-    assert api.get("/status").json()["lag"] == 2
+    assert api.get("/status").json()["lag"] == 1  # A repeat is not published.
+    api.post("/learn?label=a", content=support.png("red"))
     api.hear(report(offsets=(1,)))
     assert api.get("/status").json()["lag"] == api.metrics()["onstream_lag_records",] == 1
 
@@ -64,7 +65,7 @@ def test_feedback_is_published_to_the_labels_topic(api, bus, body):
 
 def test_a_split_is_published_with_its_sample(api, bus):
     for split in "test", "Train", "val", "":
-        api.post(f"/learn?label=a&split={split}", content=BLUE).raise_for_status()
+        api.post(f"/learn?label=a&id=a{split}&split={split}", content=BLUE).raise_for_status()
     refused = api.post("/learn?label=a&split=holdout", content=BLUE)
     assert (refused.status_code, "'test'" in refused.json()["detail"]) == (422, True)
     splits = [parse(record, Limits()).split for record in support.read_all(bus)]

@@ -143,14 +143,19 @@ def test_the_library_is_browsed_by_label_and_split(learn, library, bus, storage,
         assert guarded.get(path).status_code == 401
 
 
-@pytest.mark.parametrize("values", [{}, {"library": "off"}], ids=["missing", "off"])
-def test_an_api_without_a_library_serves_everything_else(bus, storage, model, values):
-    api = Api(bus, storage, **values)
+def test_the_first_writer_creates_the_library(api):
+    assert api.get("/samples/a").status_code == 503
+    assert api.post("/learn?label=red&id=a", content=png("red")).status_code == 202
+    assert api.get("/samples/a").json()["label"] == "red"
+
+
+def test_an_api_without_a_library_serves_everything_else(bus, storage, model):
+    api = Api(bus, storage, library="off")
     api.announce(1, model)
     assert api.post("/predict", content=png("blue")).json()["label"] == "blue"
     assert api.post("/learn?label=red&id=a", content=png("red")).status_code == 202
     assert api.put("/samples/a", json={"label": "pink"}).status_code == 202
-    assert [sample["label"] for sample in api.get("/samples").json()] == ["pink"]
+    assert api.get("/samples").json() == []
     reply = api.get("/samples/a")
     assert (reply.status_code, "library" in reply.json()["detail"]) == (503, True)
 

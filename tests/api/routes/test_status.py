@@ -6,6 +6,9 @@ def test_status_before_the_first_model(api):
     api.hear(report())
     assert api.get("/status").json() == {
         "samples_seen": 0,
+        "samples": None,
+        "library_version": None,
+        "pinned": None,
         "classes": [],
         "model_version": None,
         "accuracy": None,
@@ -15,6 +18,7 @@ def test_status_before_the_first_model(api):
         "review_waiting": 0,
         "lag": 0,
         "learner_alive": True,
+        "learner_starting": False,
         "bus_alive": True,
     }
     for reply in api.post("/predict", content=BLUE), api.get("/readyz"):

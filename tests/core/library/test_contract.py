@@ -112,7 +112,8 @@ def test_merged_samples_remember_their_label_and_retired_ones_are_kept(library, 
     assert labels(library) == dict.fromkeys("abc", "red")
     assert [past(library, name) for name in "abc"] == [["rde"], [], ["rde"]]
     assert library.names().aliases() == {"rde": "red"}
-    feed(library, bus, Retire("red"), Relabel("b", "pink"))
+    with_image = Relabel("b", "pink", png("red", 0))
+    feed(library, bus, Retire("red"), Relabel("a", "pink"), with_image)
     assert labels(library) == {"b": "pink"}
     assert ids(library.page(label="red", retired=True, limit=9)) == ["c", "a"]
 
@@ -122,6 +123,12 @@ def test_a_rename_changes_no_sample(library, bus):
     feed(library, bus, add("a", "rde"), Retire("rde", "red"), add("b", "rde", 1))
     assert labels(library) == {"a": "red", "b": "red"}
     assert past(library, "a") == past(library, "b") == []
+
+
+def test_two_classes_never_share_a_name(library, bus):
+    feed(library, bus, add("a", "rde"), add("b", "pink", 1), Rename("rde", "red"), Remove("a"))
+    feed(library, bus, Rename("pink", "red"), add("c", "rde", 2))
+    assert library.counts() == {"red": 1, "rde": 1}
 
 
 def test_another_sample_under_a_taught_id_is_rejected_and_a_repeat_is_not(library, bus):
