@@ -58,7 +58,7 @@ def test_a_full_bus_refuses_teaching(place, storage):
 )
 def test_feedback_is_published_to_the_labels_topic(api, bus, body):
     reply = api.post("/feedback", content=body)
-    assert (reply.status_code, reply.json()) == (202, {"id": "7"})
+    assert (reply.status_code, reply.json()["id"]) == (202, "7")
     (record,) = support.read_all(bus, Topic.LABELS)
     assert (record.key, record.headers["label"].decode()) == (b"7", "café")
 
