@@ -25,6 +25,7 @@ from onstream_api.write_gate import WriteGate
 from onstream_core.actions.writer import Writer
 from onstream_core.bus import Bus
 from onstream_core.config.limits import Limits
+from onstream_core.control import NOTHING_TAUGHT
 from onstream_core.doubt.settings import VerdictSettings
 from onstream_core.doubt.verdicts import Judge
 from onstream_core.errors import StateError
@@ -98,6 +99,8 @@ class Context:
         problem = self.models.problem  # Read first: a load that ends now clears it.
         if snapshot := self.models.snapshot:
             return snapshot
+        if self.models.is_withdrawn:
+            problem = NOTHING_TAUGHT
         if not problem and not self.monitor.health.readable:
             problem = "no model is loaded, because the bus cannot be read: see the API's log"
         raise StateError(problem or "there is no model yet: teach an image, or try again soon")

@@ -1,10 +1,14 @@
 """Pins and rollbacks of the served model, for the API and the command line."""
 
+import math
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 from onstream_core.bus import Bus
 from onstream_core.errors import ChoiceError
 from onstream_core.wire.messages import Announcement, Pin, Report
+
+NOTHING_TAUGHT = "nothing has been taught, or all of it was taken back: teach an image"
 
 
 class Catalogue(NamedTuple):
@@ -18,7 +22,7 @@ class Catalogue(NamedTuple):
     def of(cls, report: Report | None, newest: Announcement | None, pin: Pin | None) -> Self:
         pinned = pin.model if pin else None
         models = *(report.models if report else ()), newest, pinned
-        by_version = {model.version: model for model in models if model}
+        by_version = {model.version: model for model in models if model and model.sha256}
         return cls(tuple(by_version[version] for version in sorted(by_version)), newest, pinned)
 
     @classmethod
@@ -27,7 +31,19 @@ class Catalogue(NamedTuple):
 
     @property
     def in_service(self) -> Announcement | None:
-        return self.pinned or self.newest
+        return None if self.is_withdrawn else self.pinned or self.newest
+
+    @property
+    def is_withdrawn(self) -> bool:
+        """Whether nothing is served because every class has been taken back."""
+        return bool(self.newest and not self.newest.sha256 and not self.pinned)
+
+
+def model_before(model: Announcement, kept: Sequence[Announcement]) -> Announcement | None:
+    """The newest served model without `model`'s last action or, after a stream, the one before."""
+    start = math.inf if model.action_start is None else model.action_start
+    earlier = (old for old in reversed(kept) if old.version < model.version and old.offset <= start)
+    return next((old for old in earlier if not old.withheld), None)
 
 
 def pin(bus: Bus, version: int) -> Announcement:
@@ -41,14 +57,16 @@ def pin(bus: Bus, version: int) -> Announcement:
 
 
 def roll_back(bus: Bus) -> Announcement:
-    """Pin the snapshot before the one in service, skipping any that was withheld."""
+    """Pin the model from before the last action that the one in service has learned."""
     catalogue = Catalogue.read(bus)
-    current = catalogue.in_service.version if catalogue.in_service else 0
-    earlier = [model for model in catalogue.kept if model.version < current and not model.withheld]
-    if not earlier:
-        raise ChoiceError("no earlier snapshot is kept: `learn --restore` goes further back")
-    bus.send(Pin(model=earlier[-1]))
-    return earlier[-1]
+    current = catalogue.pinned or catalogue.newest
+    if not (earlier := current and model_before(current, catalogue.kept)):
+        raise ChoiceError(
+            "no earlier snapshot is kept from before the last action: "
+            "pin one, or go further back with `learn --restore`"
+        )
+    bus.send(Pin(model=earlier))
+    return earlier
 
 
 def unpin(bus: Bus) -> None:

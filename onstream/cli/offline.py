@@ -12,7 +12,7 @@ from onstream.cli.samples import export_library
 from onstream_core.bus import ServiceConfig, has_bus, open_bus
 from onstream_core.bus.tail import Tail
 from onstream_core.config.settings import Job, Values
-from onstream_core.control import Catalogue
+from onstream_core.control import NOTHING_TAUGHT, Catalogue
 from onstream_core.doubt.settings import VerdictSettings
 from onstream_core.errors import StateError
 from onstream_core.library.settings import LibraryConfig
@@ -52,8 +52,11 @@ def latest_snapshot(config: OfflineConfig, own_method: str | None) -> "Snapshot"
     store = SnapshotStore(storage)
     if has_bus(storage):
         with open_bus(config) as bus:
-            if in_service := Catalogue.read(bus).in_service:
-                return store.load(in_service)
+            catalogue = Catalogue.read(bus)
+        if catalogue.is_withdrawn:
+            raise StateError(NOTHING_TAUGHT)
+        if catalogue.in_service:
+            return store.load(catalogue.in_service)
     for version in reversed(store.versions()):
         with suppress(DamagedError):  # The learner may still be writing it.
             if not (snapshot := store.load_version(version)).withheld:

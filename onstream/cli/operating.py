@@ -64,7 +64,7 @@ def pin(config: ServiceConfig, version: int) -> None:
 @click.command()
 @on_bus
 def rollback(config: ServiceConfig) -> None:
-    """Pin the snapshot before the one in service."""
+    """Pin the model from before the last action."""
     with existing_bus(config) as bus:
         say_pinned(control.roll_back(bus))
 

@@ -28,7 +28,7 @@ def create_router(context: Context) -> APIRouter:
 
     @router.post("/models/rollback", dependencies=guarded)
     def roll_back() -> Pinned:
-        """Pin the snapshot before the one being served."""
+        """Pin the model from before the last action that the served one has learned."""
         with context.write_gate.open() as bus:
             return Pinned(pinned=control.roll_back(bus).version)
 

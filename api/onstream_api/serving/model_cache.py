@@ -25,6 +25,7 @@ class ModelCache:
         self.snapshot: Snapshot | None = None
         self.announcement: Announcement | None = None  # of `snapshot`
         self.problem: str | None = None  # why the model that should be served is not
+        self.is_withdrawn = False  # whether every class has been taken back
         self._store = store
         self._outage = OutageLog("The API keeps trying.", "the API serves the right model again")
         self._retry_at = -math.inf
@@ -32,7 +33,10 @@ class ModelCache:
     def update(self, catalogue: Catalogue) -> None:
         """Load the pinned model, or else the newest, unless it is already loaded."""
         wanted, started = catalogue.in_service, time.monotonic()
-        if wanted and wanted != self.announcement:
+        self.is_withdrawn = catalogue.is_withdrawn
+        if self.is_withdrawn:
+            self.snapshot = self.announcement = None
+        elif wanted and wanted != self.announcement:
             if started < self._retry_at:
                 return
             self.problem = self.problem or f"model {wanted.version} is loading: try again soon"

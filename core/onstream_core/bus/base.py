@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple, Self, TypeVar
 
+from onstream_core.errors import OffsetError
 from onstream_core.wire.messages import Message, Topic
 from onstream_core.wire.records import Entry, Fetch, Record
 
@@ -93,8 +94,15 @@ class Bus(ABC):
     def latest(self, kind: type[M]) -> M | None:
         """The last message of `kind`'s topic, or None if the last record is absent or invalid."""
         (held,) = self.offsets(kind.topic)
-        entries = self.read(kind.topic, {0: held[-1]}, 1).entries if held else []
-        return kind.parse(entries[0].record) if entries else None
+        while True:
+            try:
+                entries = self.read(kind.topic, {0: held[-1]}, 1).entries if held else []
+            except OffsetError:  # A newer message may just have pushed that one out.
+                asked, (held,) = held, self.offsets(kind.topic)
+                if held == asked:
+                    raise
+            else:
+                return kind.parse(entries[0].record) if entries else None
 
     def __enter__(self) -> Self:
         return self

@@ -3,6 +3,7 @@
 from typing import Generic, TypeVar
 
 from onstream_core.bus.base import Bus
+from onstream_core.errors import OffsetError
 from onstream_core.wire.messages import Message
 
 M = TypeVar("M", bound=Message)
@@ -21,7 +22,14 @@ class Tail(Generic[M]):
             self.rewind()
         offset, messages = max(self._offset, held.start, held.stop - self._length), []
         while offset < held.stop:
-            entries = self._bus.read(self._kind.topic, {0: offset}, self._length).entries
+            try:
+                entries = self._bus.read(self._kind.topic, {0: offset}, self._length).entries
+            except OffsetError:  # Newer messages may just have pushed that one out.
+                (held,) = self._bus.offsets(self._kind.topic)
+                if held.start <= offset:
+                    raise
+                offset = held.start
+                continue
             messages += [self._kind.parse(entry.record) for entry in entries]
             offset = entries[-1].offset + 1 if entries else held.stop
         self._offset = offset

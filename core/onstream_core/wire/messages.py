@@ -74,7 +74,10 @@ class Span(msgspec.Struct, array_like=True):
 
 
 class Announcement(Message, frozen=True, kw_only=True):
-    """Describes a stored snapshot. A withheld one is listed in reports, but never announced."""
+    """Describes a stored snapshot. A withheld one is listed in reports, but never announced.
+
+    One without a `sha256` names no snapshot: no class is left, so there is no model to serve.
+    """
 
     topic = Topic.MODELS
 
@@ -86,6 +89,8 @@ class Announcement(Message, frozen=True, kw_only=True):
     scored: int = 0  # samples behind `accuracy`; an earlier release did not count them
     evaluated: bool = False  # whether these very weights were evaluated
     withheld: bool = False
+    offset: int = 0  # the sum of the offsets in `samples` up to which it has learned
+    action_start: int | None = None  # the same before its last action, unless that was long ago
 
     def __post_init__(self) -> None:
         # A log from an earlier release may give the accuracy of an older model here.

@@ -1,6 +1,8 @@
 """A learner's place in its log, as a checkpoint stores it."""
 
-from msgspec import Struct
+from msgspec import Struct, field
+
+from onstream_learner.persistence.last_action import LastAction
 
 Landmark = tuple[int, int]  # a record's offset and timestamp, by which it is recognised later
 
@@ -23,6 +25,7 @@ class Position(Struct):
     seconds: float = 0.0  # spent learning so far
     cpu_seconds: float = 0.0  # of all the learner's threads, up to the last checkpoint
     relearn_from: int | None = None  # while the library is relearned, the key of its next sample
+    last_action: LastAction = field(default_factory=LastAction)
 
     @property
     def offsets(self) -> tuple[int, ...]:

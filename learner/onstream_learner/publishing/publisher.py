@@ -151,16 +151,21 @@ class Publisher:
         replaying = learner.samples_seen < self._samples_at_start and not loop.reader.caught_up
         relearning = self._samples_at_start and loop.position.relearn_from is not None
         changed = Steps.of(learner) != self._published_steps or self._assessor.is_stale
-        return bool(learner.known.rows) and changed and not (replaying or relearning)
+        if not learner.known.rows:  # The model is withdrawn once its last class is taken back.
+            announced = self._snapshots.announced
+            changed = bool(learner.corrections and announced and announced.sha256)
+            replaying = bool(self._samples_at_start) and not loop.reader.caught_up
+        return changed and not (replaying or relearning)
 
     def _start_publishing(
         self, loop: Loop, now: float, *, with_model: bool, running: bool, idle: bool = False
     ) -> None:
         started, settings, steps = time.monotonic(), loop.settings, Steps.of(loop.learner)
-        candidate = self._candidate(loop) if with_model else None
+        candidate = self._candidate(loop) if with_model and loop.learner.known.rows else None
+        action_start = loop.position.last_action.start
         # A learner with nothing more to learn has time for a new assessment.
         is_resting = idle or not running or steps == self._published_steps
-        is_assessed = with_model and (is_resting or self._assessor.is_due(now))
+        is_assessed = candidate and (is_resting or self._assessor.is_due(now))
         material = loop.learner.material() if is_assessed else None
         is_awaited = self._receipts.has_unsent or not running
         report = replace(results.report(loop, running=running), receipts=self._receipts.take())
@@ -171,6 +176,9 @@ class Publisher:
                 self._publish_model(
                     candidate, material, steps, now, started, settings.publish_seconds
                 )
+            elif with_model:
+                self._snapshots.withdraw(action_start)
+                self._published_steps = steps
             if is_awaited and self._library:  # A writer that has its receipt may look there next.
                 self._library.wait()
             self._publish_report(replace(report, models=self._snapshots.kept), saved)
@@ -184,7 +192,8 @@ class Publisher:
         learner, board = loop.learner, loop.learner.scoreboard
         is_evaluated = Steps.of(learner) == self._evaluated_steps and board.job.is_free()
         accuracy = board.history.accuracy if is_evaluated else None
-        return Candidate.of(learner, accuracy, guarded=loop.settings.max_accuracy_drop is not None)
+        guarded = loop.settings.max_accuracy_drop is not None
+        return Candidate.of(learner, loop.position, accuracy, guarded=guarded)
 
     def _publish_model(
         self,

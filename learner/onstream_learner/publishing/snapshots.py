@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from onstream_core import formats
 from onstream_core.bus import Bus
-from onstream_core.control import Catalogue
+from onstream_core.control import Catalogue, model_before
 from onstream_core.doubt.assessment import Assessment
 from onstream_core.errors import StateError
 from onstream_core.networks.model import Model
@@ -24,6 +24,7 @@ from onstream_learner.evaluation.held_out import View
 from onstream_learner.evaluation.scoreboard import Predictor
 from onstream_learner.learner import Learner
 from onstream_learner.persistence.folder import GUARD
+from onstream_learner.persistence.position import Position
 from onstream_learner.publishing.lease import Lease
 
 HOUR = 3600
@@ -40,9 +41,13 @@ class Candidate(NamedTuple):
     scored: int  # samples behind `accuracy`
     aliases: dict[str, str]
     guard_inputs: tuple[Predictor, View, list[str]] | None  # for `evaluate_candidate`
+    offset: int
+    action_start: int | None
 
     @classmethod
-    def of(cls, learner: Learner, accuracy: float | None, *, guarded: bool) -> Self:
+    def of(
+        cls, learner: Learner, position: Position, accuracy: float | None, *, guarded: bool
+    ) -> Self:
         board, known, guard_inputs = learner.scoreboard, learner.known, None
         if guarded:
             guard_inputs = (
@@ -52,7 +57,8 @@ class Candidate(NamedTuple):
             )
         model = learner.model().copy()
         scored, aliases = 0 if accuracy is None else board.history.scored, dict(known.aliases)
-        return cls(model, learner.samples_seen, accuracy, scored, aliases, guard_inputs)
+        place = sum(position.offsets), position.last_action.start
+        return cls(model, learner.samples_seen, accuracy, scored, aliases, guard_inputs, *place)
 
 
 class SnapshotPublisher:
@@ -85,6 +91,7 @@ class SnapshotPublisher:
             accuracy, scored = evaluation.accuracy, len(evaluation.truth)
         saved = self._store.save(snapshot)
         entry = replace(saved, accuracy=accuracy, scored=scored, evaluated=accuracy is not None)
+        entry = replace(entry, offset=candidate.offset, action_start=candidate.action_start)
         if objection:
             self._withholding.note(StateError(f"model {version} is withheld: {objection}"))
         else:
@@ -95,6 +102,16 @@ class SnapshotPublisher:
         if evaluation and not objection:
             self._guard.admit(evaluation, candidate.aliases, version, entry.time)
             self._write_guard()
+
+    def withdraw(self, action_start: int | None) -> None:
+        """Announce that there is no model, since no class is left."""
+        self._lease.confirm()
+        version = 1 + max((model.version for model in self.kept), default=0)
+        nothing = Announcement(
+            version=version, sha256="", samples_seen=0, time=time.time(), action_start=action_start
+        )
+        self._bus.send(nothing)
+        self.announced = nothing
 
     def _run_guard(self, candidate: Candidate) -> tuple[Evaluation | None, str | None]:
         """Returns the guard's evaluation, and its reason to withhold the candidate, if any."""
@@ -111,11 +128,13 @@ class SnapshotPublisher:
         settings, pin = self._settings, self._bus.latest(Pin)
         served = [model for model in models if not model.withheld]
         last_of_hour = [*{model.time // HOUR: model for model in served}.values()]
+        before_actions = (model_before(m, served) for m in served if m.action_start is not None)
         kept = [
+            *[*dict.fromkeys(filter(None, before_actions))][-settings.keep_snapshots :],
             *served[-settings.keep_snapshots :],
             *last_of_hour[-1 - settings.keep_hours :],
             models[-1],
-            *([self.announced] if self.announced else []),
+            *([self.announced] if self.announced and self.announced.sha256 else []),
             *([pin.model] if pin and pin.model else []),
         ]
         self.kept = tuple(sorted(set(kept), key=lambda model: model.version))

@@ -16,7 +16,7 @@ from onstream_core.corrections.rules import Decision
 from onstream_core.doubt import copies
 from onstream_core.errors import BusError, SampleError, StateError
 from onstream_core.outages import StoppedError, retry_until_bus_returns
-from onstream_core.wire.records import Entry
+from onstream_core.wire.records import Entry, Sample
 from onstream_learner.config.service import LoopConfig
 from onstream_learner.devices import make_cudnn_exact
 from onstream_learner.learner import Learner
@@ -137,6 +137,9 @@ class Loop:
         ahead = self._lookahead.start(entries, self._skipped)
         for entry, decoded in zip(entries, ahead, strict=True):
             decision = self._apply(entry, decoded, listener)
+            if change := decision.change:
+                offset, is_sample = sum(self.position.offsets), isinstance(change, Sample)
+                self.position.last_action.note(entry, offset, is_sample=is_sample)
             self.reader.advance(entry)
             listener.applied(self, entry, decision)
             self._bytes_since_tried += entry.record.size

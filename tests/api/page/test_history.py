@@ -36,7 +36,9 @@ def test_an_undo_shows_the_photo_that_was_changed_since(user, system):
     user.open("history")
     user.press(f"Undo: Taught 1 photo as “{first}”")
     toast = user.page.locator("#toast")
-    expect(toast).to_contain_text(f"Not undone, because this was changed again since: now “{second}”")
+    expect(toast).to_contain_text(
+        f"Not undone, because this was changed again since: now “{second}”"
+    )
     expect(toast.locator("img")).to_have_js_property("naturalWidth", 8)
     assert system.samples(second) == {sample}
 

@@ -8,8 +8,10 @@ from subprocess import PIPE
 
 import pytest
 
+from onstream_core.bus import Bus
+from onstream_core.bus.tail import Tail
 from onstream_core.errors import BusError, BusFullError
-from onstream_core.wire.messages import Claim, Topic
+from onstream_core.wire.messages import Claim, Report, Topic
 from onstream_core.wire.records import Record
 from support import bus_at
 
@@ -98,3 +100,18 @@ def test_processes_take_turns_at_frames_and_a_killed_one_loses_none(bus, place):
         holder.kill()
     with bus.take_frames(9) as entries:
         assert [entry.offset for entry in entries] == [0, 1, 2]
+
+
+@pytest.mark.parametrize("latest", [Bus.latest, lambda bus, kind: Tail(bus, kind).latest()])
+def test_the_latest_message_is_found_while_its_topic_is_trimmed(place, monkeypatch, latest):
+    with bus_at(place | {"retain_mb": 0}) as bus:
+        bus.send(Report(samples_seen=1))
+        read = bus.read
+
+        def read_too_late(*args):
+            monkeypatch.undo()
+            bus.send(Report(samples_seen=2))
+            return read(*args)
+
+        monkeypatch.setattr(bus, "read", read_too_late)
+        assert latest(bus, Report).samples_seen == 2
