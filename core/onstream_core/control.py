@@ -22,7 +22,7 @@ class Catalogue(NamedTuple):
     def of(cls, report: Report | None, newest: Announcement | None, pin: Pin | None) -> Self:
         pinned = pin.model if pin else None
         models = *(report.models if report else ()), newest, pinned
-        by_version = {model.version: model for model in models if model and model.sha256}
+        by_version = {model.version: model for model in models if model and not model.empty}
         return cls(tuple(by_version[version] for version in sorted(by_version)), newest, pinned)
 
     @classmethod
@@ -36,7 +36,7 @@ class Catalogue(NamedTuple):
     @property
     def is_withdrawn(self) -> bool:
         """Whether nothing is served because every class has been taken back."""
-        return bool(self.newest and not self.newest.sha256 and not self.pinned)
+        return bool(self.newest and self.newest.empty and not self.pinned)
 
 
 def model_before(model: Announcement, kept: Sequence[Announcement]) -> Announcement | None:

@@ -74,10 +74,7 @@ class Span(msgspec.Struct, array_like=True):
 
 
 class Announcement(Message, frozen=True, kw_only=True):
-    """Describes a stored snapshot. A withheld one is listed in reports, but never announced.
-
-    One without a `sha256` names no snapshot: no class is left, so there is no model to serve.
-    """
+    """Describes a stored snapshot. A withheld one is listed in reports, but never announced."""
 
     topic = Topic.MODELS
 
@@ -89,6 +86,7 @@ class Announcement(Message, frozen=True, kw_only=True):
     scored: int = 0  # samples behind `accuracy`; an earlier release did not count them
     evaluated: bool = False  # whether these very weights were evaluated
     withheld: bool = False
+    empty: bool = False  # It names no snapshot: no class is left, so there is no model to serve.
     offset: int = 0  # the sum of the offsets in `samples` up to which it has learned
     action_start: int | None = None  # the same before its last action, unless that was long ago
 

@@ -153,7 +153,7 @@ class Publisher:
         changed = Steps.of(learner) != self._published_steps or self._assessor.is_stale
         if not learner.known.rows:  # The model is withdrawn once its last class is taken back.
             announced = self._snapshots.announced
-            changed = bool(learner.corrections and announced and announced.sha256)
+            changed = bool(learner.corrections and announced and not announced.empty)
             replaying = bool(self._samples_at_start) and not loop.reader.caught_up
         return changed and not (replaying or relearning)
 

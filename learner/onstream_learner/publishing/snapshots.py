@@ -108,9 +108,9 @@ class SnapshotPublisher:
         self._lease.confirm()
         version = 1 + max((model.version for model in self.kept), default=0)
         nothing = Announcement(
-            version=version, sha256="", samples_seen=0, time=time.time(), action_start=action_start
+            version=version, sha256="", samples_seen=0, time=time.time(), empty=True
         )
-        self._bus.send(nothing)
+        self._bus.send(nothing := replace(nothing, action_start=action_start))
         self.announced = nothing
 
     def _run_guard(self, candidate: Candidate) -> tuple[Evaluation | None, str | None]:
@@ -134,7 +134,7 @@ class SnapshotPublisher:
             *served[-settings.keep_snapshots :],
             *last_of_hour[-1 - settings.keep_hours :],
             models[-1],
-            *([self.announced] if self.announced and self.announced.sha256 else []),
+            *([self.announced] if self.announced and not self.announced.empty else []),
             *([pin.model] if pin and pin.model else []),
         ]
         self.kept = tuple(sorted(set(kept), key=lambda model: model.version))
