@@ -10,7 +10,6 @@ from typing import TypeVar
 
 from onstream.config import RunConfig
 from onstream_core import images
-from onstream_core.config.settings import Values
 from onstream_core.errors import DataError
 from onstream_learner.config.presets import MODEL_CHOICES, with_preset
 from onstream_learner.config.service import LearnerConfig, LoopConfig
@@ -29,12 +28,12 @@ Learning = TypeVar("Learning", bound=LoopConfig)
 
 def for_service(config: Service, *, fresh: bool, relearn: bool) -> Service:
     """A state that exists has its own preset, which a resume and `--relearn` both take."""
-    state = config.storage.state_folder
-    if _names_a_model(config):
+    from onstream_learner.recovery.settings import saved_settings
+
+    resumes = folder.has_checkpoint(config.storage.state_folder) and not relearn
+    if _names_a_model(config) or (not fresh and (resumes or saved_settings(config))):
         return config
-    if fresh or not folder.has_checkpoint(state) or (relearn and not _saved_settings(state)):
-        return _for_new_state(config)
-    return config
+    return _for_new_state(config)
 
 
 def for_experiment(
@@ -62,12 +61,6 @@ def for_experiment(
 def _default_folder(config: RunConfig) -> Path:
     settings = LearnerSettings.pick(with_preset(config.given))
     return Path("runs", f"{folder.safe_name(settings.method)}-{settings.seed}")
-
-
-def _saved_settings(state: Path) -> Values | None:
-    from onstream_learner.persistence.checkpoints import saved_settings
-
-    return saved_settings(state)
 
 
 def _names_a_model(config: LoopConfig) -> bool:

@@ -1,11 +1,14 @@
-"""`--fresh` and `--relearn`: each moves the old state into a subfolder, and deletes nothing."""
+"""`--fresh` and `--relearn`: each moves the old state into a subfolder."""
 
 from pathlib import Path
 
 from onstream import terminal
+from onstream_core.errors import StateError
 from onstream_core.library import settings as library
 from onstream_learner.config.service import LearnerConfig, LoopConfig
 from onstream_learner.persistence import folder
+
+MOST_LIBRARIES_SET_ASIDE = 10
 
 
 def start_experiment_anew(config: LoopConfig, out: Path) -> None:
@@ -19,6 +22,12 @@ def start_service_anew(config: LearnerConfig, *also: str) -> None:
 
     _check_settings(config)
     state = config.storage.state_folder
+    for home in state, config.library.folder(state):
+        if len(old := folder.with_libraries(home)) >= MOST_LIBRARIES_SET_ASIDE:
+            raise StateError(
+                f"{len(old)} libraries have been set aside, and onstream never deletes one: "
+                f"first delete or move those that you do not need, such as {old[0]}"
+            )
     with folder.claim(state):
         if schema := Database(config.library, config.storage).rename_schema():
             terminal.say(f"The old library's tables are now in the schema {schema}")

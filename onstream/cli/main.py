@@ -13,6 +13,7 @@ from onstream.cli import (
     offline,
     operating,
     predicting,
+    recovering,
     reporting,
     services,
 )
@@ -33,6 +34,7 @@ COMMANDS_BY_JOB: dict[str, list[click.Command]] = {
         correcting.retire,
     ],
     "Choose the model": [operating.models, operating.pin, operating.rollback, operating.unpin],
+    "Keep your work safe": [recovering.backup, recovering.repair],
     "Run one service": [
         services.produce,
         services.learn,

@@ -20,6 +20,7 @@ from onstream_core.wire.messages import Topic
 from onstream_join.settings import JoinConfig
 from onstream_learner.config.service import LearnerConfig
 from onstream_learner.persistence import folder
+from onstream_learner.recovery.files import set_aside_damaged
 from onstream_producer.settings import ProducerConfig
 
 # Five periods in 200 seconds.
@@ -104,6 +105,7 @@ def learn(
     if print_config:
         _print_config(config, fresh=fresh, relearn=relearn)
         return
+    set_aside_damaged(config)
     if restore:
         service.restore(config, restore, from_offset)
     config = defaults.for_service(config, fresh=fresh, relearn=relearn)
@@ -113,7 +115,9 @@ def learn(
         start_relearning(config)
     stop = stop_on_signals()
     with terminal.Bar() as bar:
-        result = service.learn(config, stop, bar.show_report, terminal.say, until_end=until_end)
+        result = service.learn(
+            config, stop, bar.show_report, terminal.say, until_end=until_end, fresh=fresh
+        )
     if result:
         terminal.say_result(result, config.storage.state_folder / folder.RESULT)
     else:
@@ -158,13 +162,13 @@ def topics(config: BusConfig) -> None:
 
 def _print_config(config: LearnerConfig, *, fresh: bool, relearn: bool) -> None:
     """Shows the settings that the learner would use, which depend on its state and its data."""
-    from onstream_learner.persistence.checkpoints import saved_settings
+    from onstream_learner.recovery.settings import saved_settings
     from onstream_learner.resolving import resolve_relearning, resume
 
     given = defaults.for_service(config, fresh=fresh, relearn=relearn).given
     state = config.storage.state_folder
-    if not fresh and folder.has_checkpoint(state) and (saved := saved_settings(state)):
-        if relearn:
+    if not fresh and (saved := saved_settings(config)):
+        if relearn or not folder.has_checkpoint(state):
             given = given | asdict(resolve_relearning(given, saved))
         else:
             given = given | asdict(resume(given, saved, state, keep_saved=config.loop.unattended))

@@ -8,6 +8,7 @@ from onstream import terminal
 from onstream.config import UpConfig
 from onstream_api import address, tokens
 from onstream_api.settings import NO_TOKEN, ApiConfig
+from onstream_core.library.erasing import EXAMPLE_IMAGE
 from onstream_producer.stream import Stream
 
 
@@ -30,7 +31,7 @@ def say_next_steps(config: UpConfig, listener: socket.socket, stream: Stream | N
         curl += f" -H {shlex.quote(f'Authorization: Bearer {token}')}"
     terminal.say("Open that in a browser to watch it learn, ask it and teach it.")
     if stream:
-        sample, example = stream.sample(0), config.storage.state_folder.absolute() / "example-image"
+        sample, example = stream.sample(0), config.storage.state_folder.absolute() / EXAMPLE_IMAGE
         example.write_bytes(sample.image)
         terminal.say(f"\nIn another terminal, ask about an image labelled {sample.label!r}:")
         upload = shlex.quote(f"@{example}")

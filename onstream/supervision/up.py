@@ -21,6 +21,7 @@ from onstream_core.outages import retry_until_bus_returns
 from onstream_core.wire.messages import Report, Topic
 from onstream_learner.config.presets import with_preset
 from onstream_learner.persistence import folder
+from onstream_learner.recovery.files import set_aside_damaged
 from onstream_producer.cameras.publishing import Cameras
 from onstream_producer.service import Producer
 
@@ -33,6 +34,7 @@ def run_services(config: UpConfig, *, fresh: bool, relearn: bool = False) -> Non
         if producer:
             terminal.say(producer.summary)
         tokens.token_for(config, listener)  # so that a failure to keep one shows at once
+        set_aside_damaged(config)
         config = defaults.for_service(config, fresh=fresh, relearn=relearn)
         if fresh:
             _start_fresh(config)
@@ -40,7 +42,7 @@ def run_services(config: UpConfig, *, fresh: bool, relearn: bool = False) -> Non
             start_relearning(config)
         with Supervisor(stop_on_signals()) as supervisor:
             terminal.say("Starting the learner and the API…", "dim")
-            learner = supervisor.start_process("learner", partial(_learn, config))
+            learner = supervisor.start_process("learner", partial(_learn, config, fresh))
             # The API serves the last snapshot while the learner loads, and reports a bus outage.
             # This process holds the port, so connections queue while the API is restarted.
             supervisor.start_process("API", partial(_serve, config, listener))
@@ -76,10 +78,10 @@ def _start_fresh(config: UpConfig) -> None:
             control.unpin(bus)
 
 
-def _learn(config: UpConfig, stop: threading.Event, on_report: OnReport) -> None:
+def _learn(config: UpConfig, fresh: bool, stop: threading.Event, on_report: OnReport) -> None:
     from onstream_learner.service import learn
 
-    learn(config, stop, on_report, terminal.say)
+    learn(config, stop, on_report, terminal.say, fresh=fresh)
 
 
 def _serve(config: UpConfig, listener: socket.socket, stop: threading.Event, _: OnReport) -> None:

@@ -82,6 +82,12 @@ class EmbeddedBus(Bus):
             self._make_room_in_memory(records)
             _append(memory, name, records, self._storage.max_predictions_mb * MB)
 
+    def begin_samples_at(self, offset: int) -> None:
+        """Let a new log go on from where another one is."""
+        with self._disk.writing():
+            self._disk.skip(name := self._storage.topic(Topic.SAMPLES), offset)
+            self._disk.mark_read(name, offset)
+
     def check_writable(self) -> None:
         """Costs a few `stat` calls. It writes only to grow back a reserve that has been used."""
         self._check_space(0)

@@ -192,9 +192,12 @@ class LogFile:
         while self.used_bytes() > size and self._db.execute(query, (f"*.{topic}",)).rowcount:
             pass
 
-    def erase(self, digests: Collection[bytes], ends: Mapping[str, int | None]) -> None:
+    def erase(
+        self, digests: Collection[bytes], ends: Mapping[str, int | None] | None = None
+    ) -> None:
         """Blank the values with these digests in each topic of `ends`, up to its offset if any."""
         with self.writing():
+            ends = ends or dict(self._db.execute("SELECT name, NULL FROM topics"))
             self._db.create_function("is_erased", 1, digests.__contains__)
             self._db.executemany(
                 "UPDATE records SET value = x'', padding = NULL, sha256 = NULL WHERE rowid IN "

@@ -39,7 +39,8 @@ class Database:
         self._turn = threading.Lock()  # SQLite's own lock is not fair.
         self.name = hide_secrets(settings.url or str(self.sqlite_file.parent))
         if settings.url:
-            self._reader = self._writer = _postgresql(settings.url, storage.topic_prefix)
+            self._writer = _postgresql(settings.url, storage.topic_prefix)
+            self._reader = self._writer.execution_options(isolation_level="REPEATABLE READ")
         else:
             self._reader = _sqlite(self.sqlite_file, "ro")
             self._writer = _sqlite(self.sqlite_file, "rw")
@@ -61,6 +62,7 @@ class Database:
 
     @contextmanager
     def reading(self) -> Iterator[tuple[sa.Connection, Info]]:
+        """The block sees the library as it is at one moment."""
         with self._transaction(self._reader, schema.info.select()) as opened:
             yield opened
 
@@ -74,6 +76,31 @@ class Database:
                 yield opened
         finally:
             self._turn.release()
+
+    def empty_write_ahead_file(self) -> None:
+        """SQLite's holds earlier versions of pages, and so what has been deleted since."""
+        if not self._schema:
+            with self._explained(), self._writer.connect() as connection:
+                try:
+                    cursor = connection.connection.cursor()
+                    cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+                    is_done = not any(is_busy for is_busy, *_ in cursor.fetchall())
+                except sqlite3.Error:
+                    is_done = False
+            if not is_done:
+                raise LibraryError(f"the library at {self.name} is busy: try again")
+
+    def renew_sequence(self, connection: sa.Connection, table: sa.Table) -> None:
+        """PostgreSQL does not notice the numbers of rows that were copied into a table."""
+        if self._schema and (column := table.autoincrement_column) is not None:
+            name = f"{connection.dialect.identifier_preparer.quote(self._schema)}.{table.name}"
+            sequence = sa.func.pg_get_serial_sequence(name, column.name)
+            connection.execute(sa.select(sa.func.setval(sequence, sa.func.max(column))))
+
+    def close(self) -> None:
+        """The writer closes last, since only it can fold the write-ahead file into the database."""
+        self._reader.dispose()
+        self._writer.dispose()
 
     def rename_schema(self) -> str | None:
         """Set a PostgreSQL library aside. Returns its new schema, or None if there is none."""
@@ -127,13 +154,15 @@ class Database:
             if not (self._schema or self.sqlite_file.exists()):
                 raise self._missing() from None
             cause = str(error.orig).strip().partition("\n")[0]
+            if getattr(error.orig, "sqlite_errorname", "").endswith(("CORRUPT", "NOTADB")):
+                cause = "it is damaged, so stop the services and run `onstream repair`"
             raise LibraryError(f"cannot use the library at {self.name}: {cause}") from None
         except OSError as error:
             raise LibraryError(f"cannot use the library at {self.name}: {error.strerror}") from None
 
 
-def chunks(items: Sequence[T]) -> Iterator[Sequence[T]]:
-    return (items[n : n + MAX_PARAMETERS] for n in range(0, len(items), MAX_PARAMETERS))
+def chunks(items: Sequence[T], size: int = MAX_PARAMETERS) -> Iterator[Sequence[T]]:
+    return (items[n : n + size] for n in range(0, len(items), size))
 
 
 def _sqlite(file: Path, mode: str) -> sa.Engine:

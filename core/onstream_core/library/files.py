@@ -61,7 +61,7 @@ class ImageFiles:
         if not name.endswith(sha256_of(image)):
             raise DamagedImageError(
                 f"the image {name} in {self._shown} is missing or damaged: "
-                "check library_images, or restore it from a backup"
+                "check library_images, or run `onstream repair`"
             )
         return image
 

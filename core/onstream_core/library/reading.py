@@ -108,12 +108,6 @@ class Library:
             yield from batch
             last = batch[-1].number
 
-    def shuffled(self, first_key: int, limit: int) -> list[StoredSample]:
-        """Samples that have an image and are not retired, by their keys, which mixes classes."""
-        # Written as `IS NOT`, these conditions leave the query planner only the keys' index.
-        wanted = samples.c.retired.is_not(True), schema.is_waiting.is_not(True)
-        return self._select(samples.c.key >= first_key, *wanted, order=samples.c.key, limit=limit)
-
     def image(self, sample: StoredSample) -> bytes:
         """The file, exactly as it came onto the bus."""
         if sample.file is None:
@@ -123,6 +117,16 @@ class Library:
             )
         return self.files.read(sample.file)
 
+    def has_image(self, sha256: str) -> bool:
+        """Whether a row names this file, which may yet be missing."""
+        query = sa.select(schema.images.c.size).where(schema.images.c.sha256 == sha256)
+        return bool(self._rows(query))
+
+    def is_partial(self) -> bool:
+        """Whether a learner may have samples that it lacks."""
+        with self.database.reading() as (_, info):
+            return bool(info.partial)
+
     def counts(self) -> dict[str, int]:
         """By label, the number of samples that are not retired."""
         with self.database.reading() as (_, info):
@@ -131,11 +135,6 @@ class Library:
     def removed_keys(self) -> list[int]:
         """The keys of the ids that have been removed, oldest first."""
         query = sa.select(schema.removed.c.key).order_by(schema.removed.c.number)
-        return [key for (key,) in self._rows(query)]
-
-    def retired_keys(self) -> list[int]:
-        """The keys of the samples whose classes have been retired, oldest first."""
-        query = sa.select(samples.c.key).where(samples.c.retired).order_by(samples.c.number)
         return [key for (key,) in self._rows(query)]
 
     def names(self) -> ClassNames:

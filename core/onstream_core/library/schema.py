@@ -135,6 +135,7 @@ erased = Table(  # Images that have left the library, and are yet to be erased e
     "erased",
     tables,
     Column("number", RowNumber, primary_key=True),
+    Column("key", BigInteger, nullable=False),  # of its sample
     Column("sha256", Text, nullable=False),
     Column("offsets", JSON, nullable=False),  # of `samples`, just after the removal
 )

@@ -46,7 +46,7 @@ class Transaction:
         self._rows: dict[int, SampleRow | None] = {}  # by key
         self._unwritten: dict[int, SampleRow | None] = {}  # as they are in the table
         self._removed: dict[int, bool] = {}
-        self._erasing: dict[str, list[int]] = {}
+        self._erasing: dict[str, dict[str, Any]] = {}
 
     # What the rules ask.
 
@@ -93,6 +93,16 @@ class Transaction:
         """Oldest first."""
         self._flush()
         return self._read(samples.select().where(*where).order_by(samples.c.number).limit(limit))
+
+    def keys_of_images(self, sha256s: Collection[str]) -> set[int]:
+        """The photos that have one of these images, or had it before an action."""
+        self._flush()
+        queries = (
+            sa.select(table.c.key).where(table.c.image.in_(batch))
+            for table in (samples, queue, schema.changes)
+            for batch in chunks([*sha256s])
+        )
+        return {key for query in queries for key in self.connection.scalars(query)}
 
     def of_class(self, number: int) -> list[SampleRow]:
         return self.select(~samples.c.retired, samples.c.label == number)
@@ -144,7 +154,7 @@ class Transaction:
         )
         execute(queue.delete().where(queue.c.image.in_(hashes)))
         self.images.release(hashes)
-        self._erasing |= dict.fromkeys(hashes, offsets)
+        self._erasing |= {sha256: {"key": key, "offsets": offsets} for sha256 in hashes}
         if for_good and not self.is_removed(key):
             execute(removed.insert(), {"key": key, "sample": row.number if row else None})
         elif not for_good:
@@ -182,7 +192,7 @@ class Transaction:
         unused = self.images.finish(self.library.files)
         self.has_unused_files = bool(unused)
         for sha256 in unused & self._erasing.keys():
-            row = {"sha256": sha256, "offsets": self._erasing[sha256]}
+            row = {"sha256": sha256} | self._erasing[sha256]
             self.connection.execute(schema.erased.insert(), row)
         totals = Totals(self.samples, self.images.size, self.waiting, self.lost)
         values = totals._asdict() | {

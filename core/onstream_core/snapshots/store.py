@@ -111,6 +111,18 @@ class SnapshotStore:
             paths = files.ls(self._root, detail=False) if files.exists(self._root) else []
         return archive.numbers(map(PurePosixPath, paths))
 
+    def copy(self, versions: Collection[int], target: "SnapshotStore") -> None:
+        """Copy these snapshots and the backbones, byte for byte."""
+        with self._connected() as files:
+            folder = f"{self._root}/backbones"
+            backbones = files.ls(folder, detail=False) if files.exists(folder) else []
+        names = [f"backbones/{PurePosixPath(path).name}" for path in backbones]
+        for name in *map(archive.file_name, versions), *(n for n in names if "/." not in n):
+            with self._connected() as files:
+                data = files.cat_file(f"{self._root}/{name}")
+            with target._connected() as files:
+                _write(files, f"{target._root}/{name}", data)
+
     def prune(self, keep: Collection[int]) -> None:
         """Delete every version that is not in `keep`, and any half-written file."""
         for version in self.versions():

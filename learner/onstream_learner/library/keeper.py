@@ -10,23 +10,27 @@ import math
 import threading
 import time
 from dataclasses import asdict
-from typing import Self
+from typing import Any, Self
 
+import msgspec
 from msgspec.structs import replace
 
 from onstream_core.config.limits import Limits
 from onstream_core.corrections.names import ClassNames
 from onstream_core.corrections.rules import Decision
 from onstream_core.errors import BusError, StateError
+from onstream_core.library.erasing import has_erasures
 from onstream_core.library.following import Follower
 from onstream_core.library.reading import Library, Totals
 from onstream_core.library.rows import Cursor
 from onstream_core.library.transaction import Transaction, delete_unused_files, writing
 from onstream_core.outages import OutageLog
-from onstream_core.wire.messages import LibraryStatus, Topic
+from onstream_core.wire.messages import Announcement, LibraryStatus, Pin, Topic
 from onstream_core.wire.receipts import Outcome
 from onstream_core.wire.records import Sample, Split, id_key
 from onstream_learner.learner import Learner
+from onstream_learner.library import facts
+from onstream_learner.library.eraser import Eraser
 
 # In seconds:
 POLL_EVERY = 1.0  # unless somebody is waiting
@@ -53,11 +57,16 @@ class LibraryKeeper:
         self._totals = Totals(0, 0, 0, 0)
         self._first_waiting: dict[int, int] = {}
         self._lost, self._loss_logged_at = 0, -math.inf
+        self._facts: dict[str, Any] = {}  # yet to be written
+        self._served: tuple[Announcement | None, Pin | None] = None, None
+        self._has_erasures = False
+        self.eraser = Eraser(library, follower.bus, lambda: self._has_erasures)
 
     def start(self, learner: Learner) -> None:
         """Call once this learner is the only one on its topics."""
         self._splits = dict.fromkeys(learner.scoreboard.held_out.keys.tolist(), Split.TEST)
         self._inherited = learner.known.aliases, [*learner.removed]
+        self._facts = {facts.SETTINGS: asdict(learner.settings)}
         self._wake.set()
         self._thread.start()
 
@@ -145,7 +154,18 @@ class LibraryKeeper:
                 splits.clear()
             self._busy_since = time.monotonic()
             time.sleep(YIELD_FOR * is_due)
+        self._write_facts()
         self._measure()
+
+    def _write_facts(self) -> None:
+        bus = self._follower.bus
+        if (served := (bus.latest(Announcement), bus.latest(Pin))) != self._served and served[0]:
+            self._facts[facts.SERVED] = msgspec.to_builtins(served)
+        if self._facts:
+            with writing(self._library, self._limits) as transaction:
+                for name, value in self._facts.items():
+                    transaction.set_fact(name, value)
+            self._facts, self._served = {}, served
 
     def _open(self, aliases: dict[str, str], removed: list[int]) -> None:
         """If the library has missed records, the learner still knows their corrections."""
@@ -161,11 +181,11 @@ class LibraryKeeper:
                     transaction.names = ClassNames.of(aliases)
                 for key in removed:
                     transaction.erase(key, starts, for_good=True)
-                log.warning("samples that are older than the log are only in the model")
             self._lost = transaction.lost
         self._inherited = None
 
     def _measure(self) -> None:
+        self._has_erasures = has_erasures(self._library)
         was_full, self._totals = self._totals.waiting, self._library.totals()
         self._first_waiting = self._library.first_waiting() if self._totals.waiting else {}
         if self._totals.waiting and not was_full:

@@ -1,75 +1,102 @@
-"""`--relearn`: a new learner reads the library as records, and then the log from where that ends.
+"""Relearning: a new learner reads the library as of one position in the log, and then the log.
 
-Nothing is written to the library meanwhile, so these records are the same after any restart. New
-records wait on the bus, and cannot overtake an older one.
+The library goes on changing, so its samples at that position are listed in a file beside the
+checkpoint. Later corrections are records of the log, and the learner meets them there.
 """
 
-import logging
+import hashlib
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
 
-from onstream_core.errors import DamagedImageError, LibraryError, NoLibraryError
-from onstream_core.library.reading import Library, require
+import sqlalchemy as sa
+from msgspec import json
+
+from onstream_core.errors import DamagedImageError, LibraryError
+from onstream_core.library import schema
+from onstream_core.library.files import file_name
+from onstream_core.library.reading import Library, class_names, read_cursors, require
+from onstream_core.library.schema import samples
 from onstream_core.outages import OutageLog
-from onstream_core.wire.records import Entry, Marker, Sample, id_key
+from onstream_core.wire.records import Entry, Marker, Record, Remove, Sample, Split
 from onstream_learner.learner import Learner
 from onstream_learner.persistence.position import Cursor, Position
 from onstream_learner.runtime.reader import FETCH, Log, Reader
 
-LIBRARY_PARTITION = -1  # of entries that come from the library, whose offsets are their ids' keys
-END_KEY = 2**63  # the offset of the end marker that follows them
+LIST = "checkpoints/relearning.jsonl"  # in the state folder
+LIBRARY_PARTITION = -1  # of entries from the list, whose offsets are those of the next lines
+END_OFFSET = 2**63  # of the end marker that follows them
 
-log = logging.getLogger(__name__)
+
+class Listed(NamedTuple):
+    id: str
+    file: str
+    label: str
+    split: Split
+    split_was_drawn: bool
 
 
-def begin(learner: Learner, library: Library, samples: Log) -> Position:
-    """Give a new learner the library's merges and removals, and return its first position."""
-    position = Position(samples.identity, records=1)  # A checkpoint needs a record to be written.
-    try:
-        totals, cursors = library.totals(), library.cursors(samples.identity)
-    except NoLibraryError:
-        if any(held.start for held in samples.offsets()):
-            raise NoLibraryError(
-                f"there is no library at {library.database.name}, and the log has lost its oldest "
-                "records: check --library, or use --fresh to learn only what the log still has"
-            ) from None
-        log.warning("there is no library at %s, so only the log is learned", library.database.name)
-        return position
-    if totals.waiting:
-        raise LibraryError(
-            f"the library is full, so relearning would lose {totals.waiting:,} samples: raise "
-            "max_library_gb, and start once without --relearn so that their images are stored"
+def begin(learner: Learner, library: Library, log: str) -> tuple[Position, bytes]:
+    """Give a new learner the library's merges and removals. Returns its position and its list."""
+    with library.database.reading() as (connection, info):
+        names, removed = class_names(info), schema.removed.c
+        learner.inherit(
+            names.aliases(),
+            [*connection.scalars(_keys(samples.c).where(samples.c.retired))],
+            [*connection.scalars(_keys(removed))],
         )
-    learner.inherit(library.names().aliases(), library.retired_keys(), library.removed_keys())
-    for partition, held in enumerate(samples.offsets()):
-        cursor = cursors.get(partition)
-        if cursor and held.start <= cursor.offset <= held.stop:
-            position.cursors.append(Cursor(cursor.offset, at_end=cursor.at_end))
-        else:
-            position.cursors.append(Cursor(held.start))
-    position.relearn_from = 0
-    return position
+        # Keys are hashes, so their order mixes the classes.
+        query = samples.select().where(~samples.c.retired).order_by(samples.c.key)
+        listing = bytearray()
+        for row in connection.execute(query.execution_options(yield_per=1000)):
+            file, label = file_name(info.identity, row.image), names.names[row.label]
+            listed = Listed(row.id.decode(), file, label, Split(row.split), row.split_was_drawn)
+            listing += json.encode(listed) + b"\n"
+        cursors = sorted(read_cursors(connection, log).items())
+    position = Position(log, [Cursor(at.offset, at_end=at.at_end) for _, at in cursors])
+    position.relearn_from, position.relearn_sha256 = 0, hashlib.sha256(listing).hexdigest()
+    return position, bytes(listing)
+
+
+def has_list(state: Path, position: Position) -> bool:
+    """Whether the list is the one that this position is in."""
+    if not (state / LIST).exists():
+        return False
+    with (state / LIST).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest() == position.relearn_sha256
 
 
 class RelearningReader(Reader):
-    """Reads the library for as long as `position.relearn_from` is set, and then the log."""
+    """Reads the list for as long as `position.relearn_from` is set, and then the log."""
 
     def __init__(
-        self, library: Library | None, samples: Log, position: Position, *, skip_gap: bool
+        self,
+        library: Library | None,
+        state: Path,
+        samples: Log,
+        position: Position,
+        *,
+        skip_gap: bool,
     ) -> None:
         super().__init__(samples, position, skip_gap=skip_gap)
-        self._library = library
+        self._library, self._list = library, state / LIST
         self._outage = OutageLog("Relearning is waiting.", "relearning goes on")
 
     def fetch(self, skipped: tuple[int, int] | None) -> list[Entry]:
-        if (first_key := self._position.relearn_from) is None:
+        if (offset := self._position.relearn_from) is None:
             return super().fetch(skipped)
-        library = require(self._library)
-        try:
-            entries = _read_library(library, first_key)
-        except LibraryError as error:
-            self._outage.note(error)
-            return []
+        library, entries = require(self._library), []
+        with self._list.open("rb") as file:
+            file.seek(offset)
+            try:
+                for line in islice(file, FETCH):
+                    record, offset = _record(library, line), offset + len(line)
+                    entries.append(Entry(record, LIBRARY_PARTITION, offset))
+            except LibraryError as error:
+                self._outage.note(error)
+                return entries
         self._outage.end()
-        return entries
+        return entries or [Entry(Marker.END.record(), LIBRARY_PARTITION, END_OFFSET)]
 
     def is_copy(self, entry: Entry) -> bool:
         return entry.partition != LIBRARY_PARTITION and super().is_copy(entry)
@@ -79,20 +106,19 @@ class RelearningReader(Reader):
             super().advance(entry)
             return
         self._position.records += 1
-        self._position.relearn_from = entry.offset + 1 if entry.offset < END_KEY else None
+        self._position.relearn_from = entry.offset if entry.offset < END_OFFSET else None
 
 
-def _read_library(library: Library, first_key: int) -> list[Entry]:
-    """The next samples, or else an end marker. A lost image is sent empty, to be rejected."""
-    entries = []
-    for sample in library.shuffled(first_key, FETCH) if first_key < END_KEY else ():
-        try:
-            image = library.image(sample)
-        except DamagedImageError as error:
-            log.warning("%s", error)
-            image = b""
-        record = Sample(
-            sample.id, image, sample.label, sample.split, sample.split_was_drawn
-        ).record()
-        entries.append(Entry(record, LIBRARY_PARTITION, id_key(sample.id)))
-    return entries or [Entry(Marker.END.record(), LIBRARY_PARTITION, END_KEY)]
+def _keys(columns: sa.sql.ColumnCollection[str, sa.Column[int]]) -> sa.Select[tuple[int]]:
+    return sa.select(columns.key).order_by(columns.number)
+
+
+def _record(library: Library, line: bytes) -> Record:
+    """A sample that has been erased since is removed now, so that no class counts it."""
+    name, file, *labels = json.decode(line, type=Listed)
+    try:
+        return Sample(name, library.files.read(file), *labels).record()
+    except DamagedImageError:
+        if library.has_image(file.rpartition("/")[2]):
+            raise
+        return Remove(name).record()

@@ -3,18 +3,20 @@
 import copy
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
+import safetensors
 
 from onstream_core.errors import StateError
 from onstream_core.snapshots import archive
+from onstream_learner.classes import Classes
 from onstream_learner.learner import Learner
-from onstream_learner.persistence.position import Position
+from onstream_learner.persistence.position import Position, have_reached
 from onstream_learner.state import State
 
 log = logging.getLogger(__name__)
@@ -25,6 +27,12 @@ class Checkpoint:
     position: Position
     learner: State
     held_out: State
+
+    @property
+    def samples(self) -> int:
+        """Those that its classes count, and those that it has held out."""
+        known = msgspec.json.decode(self.learner["classes"], type=Classes)
+        return sum(map(known.samples_of, known.rows)) + len(self.held_out["keys"])
 
 
 class CheckpointInfo(NamedTuple):
@@ -50,10 +58,15 @@ class DailyCheckpoints:
         return today() not in self.dates()
 
     def save(self, tree: State, days: int) -> None:
-        archive.save(self._path(today()), "daily checkpoint", tree)
+        archive.save(self.path(today()), "daily checkpoint", tree)
         for date in self.dates()[:-days]:
-            self._path(date).unlink()
+            self.path(date).unlink()
         archive.delete_partial_files(self._folder)
+
+    def replace(self, date: str, learner: Learner, position: Position) -> None:
+        tree = {"position": msgspec.to_builtins(position), "learner": learner.state()}
+        held_out = learner.scoreboard.held_out.state()
+        archive.save(self.path(date), "daily checkpoint", tree | {"held_out": held_out})
 
     def load(self, date: str) -> Checkpoint:
         if not (dates := self.dates()):
@@ -62,11 +75,11 @@ class DailyCheckpoints:
             raise StateError(
                 f"there is no checkpoint for {date!r}: use {', '.join(dates)} or latest"
             )
-        tree = archive.load(self._path(dates[-1] if date == "latest" else date), "daily checkpoint")
+        tree = archive.load(self.path(dates[-1] if date == "latest" else date), "daily checkpoint")
         position = msgspec.convert(tree["position"], Position)
         return Checkpoint(position, tree["learner"], tree["held_out"])
 
-    def _path(self, date: str) -> Path:
+    def path(self, date: str) -> Path:
         return self._folder / f"{date}.safetensors"
 
 
@@ -95,6 +108,25 @@ class Checkpoints:
     def oldest_offsets(self, log: str) -> tuple[int, ...]:
         """The offsets to resume from if the newest checkpoint is damaged. The log keeps these."""
         return self._kept[0].offsets if len(self._kept) == 2 and self._kept[0].log == log else ()
+
+    def resumes_from(self, log: str) -> tuple[int, ...]:
+        """The offsets before which no checkpoint would read this log again."""
+        return self._kept[0].offsets if self._kept and self._kept[0].log == log else ()
+
+    def have_reached(self, log: str, offsets: Sequence[int]) -> bool:
+        """Whether every checkpoint on disk has read up to these offsets."""
+        is_known = len(self._kept) == len(archive.numbers(self.folder.glob("*")))
+        oldest = self.resumes_from(log)
+        return is_known and bool(oldest) and have_reached(oldest, offsets)
+
+    def write(self, checkpoint: Checkpoint) -> None:
+        """Store one that was loaded from another folder."""
+        number, position = checkpoint.position.records, msgspec.to_builtins(checkpoint.position)
+        tree = {"position": position, "learner": checkpoint.learner, "held_out": number}
+        archive.save(
+            self._held_out / archive.file_name(number), "held-out set", checkpoint.held_out
+        )
+        archive.save(self.folder / archive.file_name(number), "checkpoint", tree)
 
     def prepare(self, learner: Learner, position: Position, days: int) -> Callable[[], None]:
         """Copy the state now, and return a function that writes it from any thread."""
@@ -147,7 +179,7 @@ class Checkpoints:
             self.saved_at = file.stat().st_mtime
             return Checkpoint(position, tree["learner"], held_out)
         if damage:
-            raise StateError(f"{damage[0]}: restore it from a backup, or use --relearn or --fresh")
+            raise archive.DamagedError(f"{damage[0]}: restore it from a backup, or use --fresh")
         return None
 
 
@@ -159,6 +191,16 @@ def saved_settings(state_folder: Path) -> State | None:
             if checkpoint := load():
                 return dict(checkpoint.learner["settings"])
     return None
+
+
+def has_learned_any(file: Path, keys: Collection[int]) -> bool:
+    """Whether the checkpoint may hold one of these samples. It reads only the ids."""
+    try:
+        with safetensors.safe_open(file, "numpy") as opened:
+            ids, removed = (opened.get_tensor(f"learner/{name}") for name in ("ids", "removed"))
+    except safetensors.SafetensorError:
+        return bool(keys)
+    return not {*ids.tolist()}.difference(removed.tolist()).isdisjoint(keys)
 
 
 def _describe(position: Position, held_out: int, changes: int) -> CheckpointInfo:

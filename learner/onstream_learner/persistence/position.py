@@ -1,5 +1,7 @@
 """A learner's place in its log, as a checkpoint stores it."""
 
+from collections.abc import Sequence
+
 from msgspec import Struct, field
 
 from onstream_learner.persistence.last_action import LastAction
@@ -24,9 +26,18 @@ class Position(Struct):
     rejected: int = 0
     seconds: float = 0.0  # spent learning so far
     cpu_seconds: float = 0.0  # of all the learner's threads, up to the last checkpoint
-    relearn_from: int | None = None  # while the library is relearned, the key of its next sample
+    relearn_from: int | None = None  # while the library is relearned, the next byte of its list
+    relearn_sha256: str = ""  # of that list
     last_action: LastAction = field(default_factory=LastAction)
 
     @property
     def offsets(self) -> tuple[int, ...]:
         return tuple(cursor.offset for cursor in self.cursors)
+
+    def has_reached(self, offsets: Sequence[int]) -> bool:
+        return have_reached(self.offsets, offsets)
+
+
+def have_reached(offsets: Sequence[int], others: Sequence[int]) -> bool:
+    """In each partition that both know."""
+    return all(mine >= other for mine, other in zip(offsets, others, strict=False))

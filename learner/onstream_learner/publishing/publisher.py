@@ -6,6 +6,7 @@ It never changes the learner.
 import math
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -113,6 +114,8 @@ class Publisher:
         activity = loop.position.records, loop.reader.caught_up, board.seconds
         if activity != self._activity:
             self._activity, self._active_at = activity, now
+        if self._library:
+            self._library.eraser.tick(loop, partial(loop.save, self), now)
         if not self._job.is_free():
             return
         idle = now - self._active_at >= IDLE_AFTER
@@ -144,6 +147,8 @@ class Publisher:
             with_model = self._has_new_model(loop)
             self._start_publishing(loop, time.monotonic(), with_model=with_model, running=False)
             self._job.wait()
+            if self._library:
+                self._library.eraser.erase(loop, partial(loop.save, self))
 
     def _has_new_model(self, loop: Loop) -> bool:
         learner = loop.learner

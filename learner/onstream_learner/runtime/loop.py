@@ -20,7 +20,7 @@ from onstream_core.wire.records import Entry, Sample
 from onstream_learner.config.service import LoopConfig
 from onstream_learner.devices import make_cudnn_exact
 from onstream_learner.learner import Learner
-from onstream_learner.persistence.checkpoints import Checkpoints
+from onstream_learner.persistence.checkpoints import Checkpoint, Checkpoints
 from onstream_learner.persistence.position import Position
 from onstream_learner.resolving import check_fit, resolve, resume, resume_experiment
 from onstream_learner.runtime import ranks
@@ -65,11 +65,11 @@ class Loop:
         *,
         experiment: bool = False,
         new_reader: Callable[..., Reader] = Reader,
+        loaded: tuple[Checkpoints, Checkpoint | None] | None = None,
     ) -> None:
         """An `experiment` shares no cores with other services, and takes no saved settings."""
         self.folder, self.settings = folder, config.loop
-        self.checkpoints = Checkpoints(folder)
-        checkpoint = self.checkpoints.load()
+        self.checkpoints, checkpoint = loaded or (found := Checkpoints(folder), found.load())
         if checkpoint and not experiment:
             saved = checkpoint.learner["settings"]
             learning = resume(config.given, saved, folder, keep_saved=self.settings.unattended)
@@ -126,9 +126,9 @@ class Loop:
                 while not (stop.is_set() or (until_end and self.reader.ended)):
                     retry_until_bus_returns(poll, stop, "learner")
         except BusError:
-            self._save(listener)
+            self.save(listener)
             raise
-        self._save(listener)
+        self.save(listener)
 
     def _learn_some(self, listener: Listener, stop: threading.Event) -> bool:
         """Fetch and apply some records. Returns whether there were any."""
@@ -144,7 +144,7 @@ class Loop:
             listener.applied(self, entry, decision)
             self._bytes_since_tried += entry.record.size
             if (entry.partition, entry.offset) == self._skipped:
-                self._save(listener)  # so that the next start need not skip it again
+                self.save(listener)  # so that the next start need not skip it again
             now = time.monotonic()
             self.position.seconds, started = self.position.seconds + now - started, now
             self._tick(listener, now)
@@ -205,7 +205,7 @@ class Loop:
             self.checkpoint_failures += 1
             log.warning("%s", error)
 
-    def _save(self, listener: Listener) -> None:
+    def save(self, listener: Listener) -> None:
         self.learner.collect_scores()
         if write := self._prepare_checkpoint(listener):
             write()

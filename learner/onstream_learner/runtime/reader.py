@@ -6,7 +6,9 @@ import time
 from collections.abc import Mapping
 from typing import Protocol
 
+from onstream_core.bus import Bus
 from onstream_core.errors import BusDownError, OffsetError, UnreadableError
+from onstream_core.wire.messages import Topic
 from onstream_core.wire.records import Entry, Fetch, Marker, Record
 from onstream_learner.persistence.position import Cursor, Landmark, Position
 
@@ -25,6 +27,20 @@ class Log(Protocol):
     def offsets(self) -> list[range]: ...
 
     def read(self, offsets: Mapping[int, int], limit: int) -> Fetch: ...
+
+
+class SamplesLog:
+    """The bus's `samples` topic, as a log."""
+
+    def __init__(self, bus: Bus) -> None:
+        self._bus = bus
+        self.identity = bus.identity
+
+    def offsets(self) -> list[range]:
+        return self._bus.offsets(Topic.SAMPLES)
+
+    def read(self, offsets: Mapping[int, int], limit: int) -> Fetch:
+        return self._bus.read(Topic.SAMPLES, offsets, limit)
 
 
 class Reader:

@@ -8,11 +8,12 @@ from contextlib import suppress
 from onstream_core.config.limits import Limits
 from onstream_core.errors import SampleError, SettingError, StateError
 from onstream_core.snapshots import archive
-from onstream_core.wire.records import Entry, Remove, id_key, parse
+from onstream_core.wire.records import Entry, Relabel, Remove, Sample, id_key, parse
 from onstream_learner.config.service import LearnerConfig
 from onstream_learner.learner import Learner
 from onstream_learner.persistence import folder
 from onstream_learner.persistence.checkpoints import Checkpoints
+from onstream_learner.persistence.last_action import LastAction
 from onstream_learner.persistence.position import Cursor, Position
 from onstream_learner.resolving import resume
 from onstream_learner.runtime.reader import Log, Reader
@@ -31,13 +32,13 @@ def restore(samples: Log, config: LearnerConfig, date: str, offset: int | None) 
     learner.restore(saved.learner, saved.held_out)
     position, stops = saved.position, _stops(held, offset)
     # A removed sample must not come back, even if the log no longer holds its removal.
-    for key in [
-        *_removed(Checkpoints(state)),
-        *_removals(_skip_to(samples, position, held, stops)),
-    ]:
-        if key not in learner.removed:
-            learner.remove(key)
+    removals = dict.fromkeys(_removed(Checkpoints(state)), False)
+    removals |= _removals(_skip_to(samples, position, held, stops))
+    for key, undo in removals.items():
+        if learner.has_sample(key) if undo else not learner.is_removed(key):
+            learner.remove(key, undo=undo)
     # The checkpoint with the highest number is the one loaded, so one write switches to it.
+    position.last_action = LastAction()
     position.records = 1 + max([position.records, *archive.numbers(checkpoints.folder.glob("*"))])
     if checkpoints.folder.exists():
         aside = folder.new_aside(state)
@@ -58,11 +59,17 @@ def _removed(checkpoints: Checkpoints) -> list[int]:
     return []
 
 
-def _removals(entries: Iterator[Entry]) -> Iterator[int]:
+def _removals(entries: Iterator[Entry]) -> dict[int, bool]:
+    """By key, whether the last removal was an undo. One that was taught again is left out."""
+    removals = {}
     for entry in entries:
         with suppress(SampleError):
-            if isinstance(correction := parse(entry.record, Limits()), Remove):
-                yield id_key(correction.id)
+            item = parse(entry.record, Limits())
+            if isinstance(item, Remove):
+                removals[id_key(item.id)] = item.undo
+            elif isinstance(item, Sample | Relabel) and removals.get(id_key(item.id)):
+                del removals[id_key(item.id)]
+    return removals
 
 
 def _stops(held: list[range], offset: int | None) -> list[int]:

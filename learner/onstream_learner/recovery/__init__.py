@@ -1,0 +1,1 @@
+"""Backups, and recovering from files that are lost or damaged."""

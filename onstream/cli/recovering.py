@@ -1,0 +1,47 @@
+"""The commands `backup` and `repair`."""
+
+import shlex
+from pathlib import Path
+
+import click
+
+from onstream import terminal
+from onstream.cli.options import configurable
+from onstream_core.config.settings import Job
+from onstream_core.library.settings import LibraryConfig
+
+
+class BackupConfig(LibraryConfig, does=(Job.USE_SNAPSHOTS,)):
+    pass
+
+
+@click.command()
+@click.argument("folder", metavar="DIR", type=Path)
+@configurable(BackupConfig)
+def backup(config: BackupConfig, folder: Path) -> None:
+    """Write a whole copy of the state to a new folder. The services may be running."""
+    from onstream_learner.recovery.backup import back_up
+
+    samples = back_up(config, folder.expanduser())
+    command = f"onstream up --state {shlex.quote(str(folder))}"
+    terminal.say(f"Wrote a backup of {samples:,} samples. `{command}` opens it.")
+
+
+@click.command()
+@click.argument("folder", metavar="[BACKUP]", type=Path, required=False)
+@configurable(LibraryConfig)
+def repair(config: LibraryConfig, folder: Path | None) -> None:
+    """Mend a damaged library from the log and a backup. Stop the learner first.
+
+    It drops the samples whose images cannot be found, and leaves the model as it is.
+    """
+    from onstream_learner.recovery.repair import repair
+
+    done = repair(config, folder and folder.expanduser())
+    terminal.say(f"The library is whole, with {done.samples:,} samples.")
+    if done.images_lost:
+        terminal.say(f"{done.images_lost:,} images could not be found, and were dropped.")
+    if done.old_rows:
+        terminal.say(f"Its rows as they were before are in {done.old_rows}")
+    if done.only_in_model:
+        terminal.say(f"The model has {done.only_in_model:,} more, which --relearn would lose.")
