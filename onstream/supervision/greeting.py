@@ -8,7 +8,7 @@ from onstream import terminal
 from onstream.config import UpConfig
 from onstream_api import address, tokens
 from onstream_api.settings import NO_TOKEN, ApiConfig
-from onstream_core.library.erasing import EXAMPLE_IMAGE
+from onstream_core.config.storage import EXAMPLE_IMAGE
 from onstream_producer.stream import Stream
 
 

@@ -85,6 +85,10 @@ class Bus(ABC):
         The records of `samples` from the offsets `before` on are left alone. Kafka cannot erase.
         """
 
+    def erasure_note(self) -> str | None:
+        """For a bus that cannot erase: how long it keeps a removed image."""
+        return None
+
     def retention(self) -> Retention:
         """The limits at which `samples` deletes records that the learner has not read."""
         return Retention()

@@ -16,12 +16,15 @@ from onstream_core.bus import task_owner
 from onstream_core.bus.base import Bus, Retention
 from onstream_core.bus.kafka_connection import Connection
 from onstream_core.bus.kafka_settings import KafkaSettings
+from onstream_core.config.settings import MB
 from onstream_core.config.storage import Storage
 from onstream_core.errors import BusDownError, BusError
 from onstream_core.wire.messages import Topic
 from onstream_core.wire.records import Entry, Fetch, Record
 
 T = TypeVar("T")
+
+DAY = 86_400  # seconds
 
 CLOSING = 2  # seconds; in an outage, aiokafka's clients never finish closing
 
@@ -81,6 +84,16 @@ class KafkaBus(Bus):
 
     def frames_lag(self) -> int:
         return self._call(lambda connection: connection.frames_lag())
+
+    def erasure_note(self) -> str:
+        try:
+            size, seconds = self.retention()
+        except BusError:
+            size = seconds = None
+        limits = [f"it is over {seconds / DAY:,.6g} days old"] if seconds else []
+        limits += [f"over {size / MB:,.0f} MB of samples are newer"] if size else []
+        until = " or ".join(limits) or "you or the broker's retention delete its record"
+        return f"Kafka cannot erase, and keeps the image at least until {until}"
 
     def retention(self) -> Retention:
         return self._call(lambda connection: connection.retention())

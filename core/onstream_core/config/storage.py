@@ -6,6 +6,7 @@ from pathlib import Path
 from onstream_core.config.settings import Job, Settings, setting
 from onstream_core.errors import SettingError
 
+EXAMPLE_IMAGE = "example-image"  # in the state folder
 BROKER = r"([\w.-]+|\[[\w:.]+\])(:\d{1,5})?"
 KAFKA_URL = rf"kafka://(?P<brokers>{BROKER}(, ?{BROKER})*)/?"
 

@@ -23,6 +23,7 @@ TIMEOUT = 3  # seconds to wait for a connection, or for a lock
 LONGEST_TURN = 15  # seconds that a writer waits for the other threads of its process
 LONGEST_SCHEMA_NAME = 63
 
+ONE_MOMENT = "REPEATABLE READ"
 MAX_PARAMETERS = 1000  # of one query
 FORMAT = sa.select(schema.info.c.format)
 
@@ -40,7 +41,7 @@ class Database:
         self.name = hide_secrets(settings.url or str(self.sqlite_file.parent))
         if settings.url:
             self._writer = _postgresql(settings.url, storage.topic_prefix)
-            self._reader = self._writer.execution_options(isolation_level="REPEATABLE READ")
+            self._reader: sa.Engine = self._writer.execution_options(isolation_level=ONE_MOMENT)
         else:
             self._reader = _sqlite(self.sqlite_file, "ro")
             self._writer = _sqlite(self.sqlite_file, "rw")

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from onstream_core.bus import Bus
 from onstream_core.bus.log_file import FILE, LogFile
 from onstream_core.config.limits import Limits
-from onstream_core.config.storage import Storage
+from onstream_core.config.storage import EXAMPLE_IMAGE, Storage
 from onstream_core.errors import BusError, LibraryError
 from onstream_core.library import schema
 from onstream_core.library.database import chunks
@@ -20,7 +20,6 @@ from onstream_core.library.schema import erased, samples
 from onstream_core.library.settings import DATABASE_FILE, IMAGES, LibrarySettings
 from onstream_core.library.transaction import writing
 
-EXAMPLE_IMAGE = "example-image"  # in the state folder
 SET_ASIDE = "old-*"
 
 

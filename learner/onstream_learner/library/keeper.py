@@ -15,6 +15,7 @@ from typing import Any, Self
 import msgspec
 from msgspec.structs import replace
 
+from onstream_core.bus import Bus
 from onstream_core.config.limits import Limits
 from onstream_core.corrections.names import ClassNames
 from onstream_core.corrections.rules import Decision
@@ -168,21 +169,8 @@ class LibraryKeeper:
             self._facts, self._served = {}, served
 
     def _open(self, aliases: dict[str, str], removed: list[int]) -> None:
-        """If the library has missed records, the learner still knows their corrections."""
-        self._library.database.create()
-        delete_unused_files(self._library)  # A crash may have left some.
-        bus = self._follower.bus
-        starts = [offsets.start for offsets in bus.offsets(Topic.SAMPLES)]
-        has_gap = any(starts) and not _has_read(self._library.cursors(bus.identity), starts)
-        with writing(self._library, self._limits) as transaction:
-            transaction.set_fact("limits", asdict(self._limits))
-            if has_gap:
-                if not transaction.samples:
-                    transaction.names = ClassNames.of(aliases)
-                for key in removed:
-                    transaction.erase(key, starts, for_good=True)
-            self._lost = transaction.lost
-        self._inherited = None
+        open_for_learner(self._library, self._follower.bus, self._limits, aliases, removed)
+        self._lost, self._inherited = self._library.totals().lost, None
 
     def _measure(self) -> None:
         self._has_erasures = has_erasures(self._library)
@@ -201,6 +189,23 @@ class LibraryKeeper:
                 f"{lost - self._lost:,}",
             )
             self._lost, self._loss_logged_at = lost, now
+
+
+def open_for_learner(
+    library: Library, bus: Bus, limits: Limits, aliases: dict[str, str], removed: list[int]
+) -> None:
+    """If the library has missed records, the learner still knows their corrections."""
+    library.database.create()
+    delete_unused_files(library)  # A crash may have left some.
+    starts = [offsets.start for offsets in bus.offsets(Topic.SAMPLES)]
+    has_gap = any(starts) and not _has_read(library.cursors(bus.identity), starts)
+    with writing(library, limits) as transaction:
+        transaction.set_fact("limits", asdict(limits))
+        if has_gap:
+            if not transaction.samples:
+                transaction.names = ClassNames.of(aliases)
+            for key in removed:
+                transaction.erase(key, starts, for_good=True)
 
 
 def _has_read(cursors: dict[int, Cursor], ends: list[int]) -> bool:

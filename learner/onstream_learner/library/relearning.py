@@ -109,15 +109,15 @@ class RelearningReader(Reader):
         self._position.relearn_from = entry.offset if entry.offset < END_OFFSET else None
 
 
-def _keys(columns: sa.sql.ColumnCollection[str, sa.Column[int]]) -> sa.Select[tuple[int]]:
+def _keys(columns: sa.sql.ColumnCollection[str, sa.Column[int]]) -> sa.Select[int]:
     return sa.select(columns.key).order_by(columns.number)
 
 
 def _record(library: Library, line: bytes) -> Record:
     """A sample that has been erased since is removed now, so that no class counts it."""
-    name, file, *labels = json.decode(line, type=Listed)
+    name, file, label, split, split_was_drawn = json.decode(line, type=Listed)
     try:
-        return Sample(name, library.files.read(file), *labels).record()
+        return Sample(name, library.files.read(file), label, split, split_was_drawn).record()
     except DamagedImageError:
         if library.has_image(file.rpartition("/")[2]):
             raise

@@ -29,9 +29,13 @@ class Checkpoint:
     held_out: State
 
     @property
+    def classes(self) -> Classes:
+        return msgspec.json.decode(self.learner["classes"], type=Classes)
+
+    @property
     def samples(self) -> int:
         """Those that its classes count, and those that it has held out."""
-        known = msgspec.json.decode(self.learner["classes"], type=Classes)
+        known = self.classes
         return sum(map(known.samples_of, known.rows)) + len(self.held_out["keys"])
 
 

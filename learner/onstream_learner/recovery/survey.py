@@ -17,6 +17,7 @@ from onstream_core.library.transaction import writing
 from onstream_core.snapshots import archive
 from onstream_core.wire.messages import Announcement, Pin, Report
 from onstream_learner.library import facts
+from onstream_learner.library.keeper import open_for_learner
 from onstream_learner.persistence.checkpoints import Checkpoint, Checkpoints
 from onstream_learner.recovery import mending
 
@@ -43,7 +44,9 @@ class Survey:
     def open_library(self) -> None:
         """Create it if need be, and let it and the log make up for what the other has lost."""
         library = require(self._library)
-        library.database.create()
+        saved = self.checkpoint
+        known = (saved.classes.aliases, saved.learner["removed"].tolist()) if saved else ({}, [])
+        open_for_learner(library, self._bus, self._limits, *known)
         with self._follower.turn(library, self._limits):
             pass  # It notices a log that has lost its end.
         if not self._bus.latest(Announcement) and (served := library.fact(facts.SERVED)):
