@@ -10,23 +10,28 @@ import math
 import threading
 import time
 from dataclasses import asdict
-from typing import Self
+from typing import Any, Self
 
+import msgspec
 from msgspec.structs import replace
 
+from onstream_core.bus import Bus
 from onstream_core.config.limits import Limits
 from onstream_core.corrections.names import ClassNames
 from onstream_core.corrections.rules import Decision
 from onstream_core.errors import BusError, StateError
+from onstream_core.library.erasing import has_erasures
 from onstream_core.library.following import Follower
 from onstream_core.library.reading import Library, Totals
 from onstream_core.library.rows import Cursor
 from onstream_core.library.transaction import Transaction, delete_unused_files, writing
 from onstream_core.outages import OutageLog
-from onstream_core.wire.messages import LibraryStatus, Topic
+from onstream_core.wire.messages import Announcement, LibraryStatus, Pin, Topic
 from onstream_core.wire.receipts import Outcome
 from onstream_core.wire.records import Sample, Split, id_key
 from onstream_learner.learner import Learner
+from onstream_learner.library import facts
+from onstream_learner.library.eraser import Eraser
 
 # In seconds:
 POLL_EVERY = 1.0  # unless somebody is waiting
@@ -53,11 +58,16 @@ class LibraryKeeper:
         self._totals = Totals(0, 0, 0, 0)
         self._first_waiting: dict[int, int] = {}
         self._lost, self._loss_logged_at = 0, -math.inf
+        self._facts: dict[str, Any] = {}  # yet to be written
+        self._served: tuple[Announcement | None, Pin | None] = None, None
+        self._has_erasures = False
+        self.eraser = Eraser(library, follower.bus, lambda: self._has_erasures)
 
     def start(self, learner: Learner) -> None:
         """Call once this learner is the only one on its topics."""
         self._splits = dict.fromkeys(learner.scoreboard.held_out.keys.tolist(), Split.TEST)
         self._inherited = learner.known.aliases, [*learner.removed]
+        self._facts = {facts.SETTINGS: asdict(learner.settings)}
         self._wake.set()
         self._thread.start()
 
@@ -145,27 +155,25 @@ class LibraryKeeper:
                 splits.clear()
             self._busy_since = time.monotonic()
             time.sleep(YIELD_FOR * is_due)
+        self._write_facts()
         self._measure()
 
-    def _open(self, aliases: dict[str, str], removed: list[int]) -> None:
-        """If the library has missed records, the learner still knows their corrections."""
-        self._library.database.create()
-        delete_unused_files(self._library)  # A crash may have left some.
+    def _write_facts(self) -> None:
         bus = self._follower.bus
-        starts = [offsets.start for offsets in bus.offsets(Topic.SAMPLES)]
-        has_gap = any(starts) and not _has_read(self._library.cursors(bus.identity), starts)
-        with writing(self._library, self._limits) as transaction:
-            transaction.set_fact("limits", asdict(self._limits))
-            if has_gap:
-                if not transaction.samples:
-                    transaction.names = ClassNames.of(aliases)
-                for key in removed:
-                    transaction.erase(key, starts, for_good=True)
-                log.warning("samples that are older than the log are only in the model")
-            self._lost = transaction.lost
-        self._inherited = None
+        if (served := (bus.latest(Announcement), bus.latest(Pin))) != self._served and served[0]:
+            self._facts[facts.SERVED] = msgspec.to_builtins(served)
+        if self._facts:
+            with writing(self._library, self._limits) as transaction:
+                for name, value in self._facts.items():
+                    transaction.set_fact(name, value)
+            self._facts, self._served = {}, served
+
+    def _open(self, aliases: dict[str, str], removed: list[int]) -> None:
+        open_for_learner(self._library, self._follower.bus, self._limits, aliases, removed)
+        self._lost, self._inherited = self._library.totals().lost, None
 
     def _measure(self) -> None:
+        self._has_erasures = has_erasures(self._library)
         was_full, self._totals = self._totals.waiting, self._library.totals()
         self._first_waiting = self._library.first_waiting() if self._totals.waiting else {}
         if self._totals.waiting and not was_full:
@@ -181,6 +189,23 @@ class LibraryKeeper:
                 f"{lost - self._lost:,}",
             )
             self._lost, self._loss_logged_at = lost, now
+
+
+def open_for_learner(
+    library: Library, bus: Bus, limits: Limits, aliases: dict[str, str], removed: list[int]
+) -> None:
+    """If the library has missed records, the learner still knows their corrections."""
+    library.database.create()
+    delete_unused_files(library)  # A crash may have left some.
+    starts = [offsets.start for offsets in bus.offsets(Topic.SAMPLES)]
+    has_gap = any(starts) and not _has_read(library.cursors(bus.identity), starts)
+    with writing(library, limits) as transaction:
+        transaction.set_fact("limits", asdict(limits))
+        if has_gap:
+            if not transaction.samples:
+                transaction.names = ClassNames.of(aliases)
+            for key in removed:
+                transaction.erase(key, starts, for_good=True)
 
 
 def _has_read(cursors: dict[int, Cursor], ends: list[int]) -> bool:
