@@ -9,7 +9,7 @@ from typing import TypeVar, cast
 from onstream_core.actions.writer import Writer, Written
 from onstream_core.config.limits import Limits
 from onstream_core.corrections.rules import decide
-from onstream_core.errors import ChoiceError, DamagedImageError, SampleError
+from onstream_core.errors import ChoiceError, ConflictError, DamagedImageError, SampleError
 from onstream_core.library.rows import SampleRow
 from onstream_core.library.transaction import Transaction
 from onstream_core.wire.messages import Report, Topic
@@ -50,6 +50,8 @@ def confirm(writer: Writer, sample_id: str) -> Written:
         if not (row := transaction.get(id_key(normal_form(sample_id)))):
             raise ChoiceError(f"the library has no sample {sample_id!r}: check its id")
         label = transaction.name_of(row)
+        if row.retired:
+            raise ConflictError(f"{label!r} is retired: relabel {row.id!r} to bring it back")
         return writer.publish(transaction, [relabel_record(transaction, row, label)])
 
     return writer.transact(edit)

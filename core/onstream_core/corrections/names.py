@@ -91,15 +91,20 @@ class ClassNames(Struct):
 
     def _unmerge(self, label: str, into: str | None, along: Collection[str]) -> None:
         """The aliases in `along` go with `label`, and every other one stays with its class."""
-        others = {alias: name for alias, name in self.aliases().items() if alias != label}
-        target = None if into is None else self.number(self.canonical(into))
+        names = self.aliases()
+        # An alias moves those that lead through it, so it is settled before them.
+        others = sorted(names.keys() - {label}, key=self._depth)
+        target = None if into is None else self.number(into)
         self.former.pop(label, None)
-        if target is None or self.canonical(label) != self.names[target]:
+        if target is None or self.canonical(label) != self.names[self.resolve(target)]:
             self._point(label, target)
-        for alias, name in others.items():
-            wanted = self.canonical(label) if alias in along else name
+        for alias in others:
+            wanted = self.canonical(label) if alias in along else names[alias]
             if wanted != alias and self.canonical(alias) != wanted:
                 self._point(alias, self.number(wanted))
+
+    def _depth(self, alias: str) -> tuple[int, str]:
+        return len(self.path(self.number(alias))) + (alias in self.former), alias
 
     def _free_aliases(self, number: int) -> None:
         for alias in self.aliases_of(number):
