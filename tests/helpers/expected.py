@@ -21,7 +21,7 @@ class Decision:
     confirmed: bool = False
 
 
-REMOVED, SKIPPED = "removed", "skipped"
+REMOVED = "removed"
 
 
 @dataclass(eq=False)
@@ -39,9 +39,10 @@ class Action:
 
 class Expected:
     def __init__(self):
-        # By ("photo", id), ("name", class), ("merged", class) and ("means", label).
+        # By ("photo", id), ("skipped", id), ("name", class), ("merged", class), ("means", label).
         self._state = {}
         self.actions = []
+        self.asked_about = []  # the ids of predictions
 
     def begin(self):
         """Changes are a part of this action until the next one begins. Returns its id."""
@@ -60,6 +61,10 @@ class Expected:
         kept = self.decisions().items()
         return {name: self._name(photo.given) for name, photo in kept if not photo.retired}
 
+    def waiting(self):
+        skipped = dict(self._all("skipped"))
+        return [name for name in self.asked_about if not (self.photo(name) or name in skipped)]
+
     def counts(self):
         return Counter(self.labels().values())
 
@@ -77,11 +82,11 @@ class Expected:
         return [name for name, each in names if self._state.get(("means", name)) is each]
 
     def can_undo(self, action):
-        """What an undo does about classes that were changed again has tests of its own."""
+        """What an undo does about a class or a skip that was changed again has tests of its own."""
         return action.changes and all(
-            self._state.get(key) == after
-            for key, (_, after) in action.changes.items()
-            if key[0] != "photo"
+            self._state.get((kind, subject)) == after and not self.photo(subject)
+            for (kind, subject), (_, after) in action.changes.items()
+            if kind != "photo"
         )
 
     # What is asked for.
@@ -95,7 +100,7 @@ class Expected:
         self._state["photo", name] = Decision(self._class(label))
 
     def skip(self, name):
-        self._set("photo", name, SKIPPED)
+        self._set("skipped", name, True)
 
     def remove(self, name):
         self._state["photo", name] = REMOVED
@@ -134,7 +139,7 @@ class Expected:
         for (kind, subject), (before, after) in action.changes.items():
             if (now := self._state.get((kind, subject))) == after:
                 self._set(kind, subject, before)
-            elif now != before:
+            elif now != before and (now, before) != (REMOVED, None):
                 changed.add(subject)
         if own.changes or not changed:
             own.undoes = action
@@ -145,6 +150,8 @@ class Expected:
         key, changes = (kind, subject), self.actions[-1].changes
         changes[key] = changes[key][0] if key in changes else self._state.get(key), value
         self._state[key] = value
+        if kind == "photo":
+            self._state.pop(("skipped", subject), None)
 
     def _all(self, wanted):
         entries = self._state.items()

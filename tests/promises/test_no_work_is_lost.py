@@ -1,12 +1,14 @@
 """Whatever people do, in any order, the library and the model end up as they asked."""
 
 import csv
+import itertools
 import shutil
+import sys
 import threading
 import uuid
 from collections import Counter
 from contextlib import ExitStack
-from pathlib import Path
+from dataclasses import replace
 
 import pytest
 import torch
@@ -23,26 +25,31 @@ from hypothesis.stateful import (
 
 import support
 from api_client import Api
-from expected import REMOVED, Expected
+from expected import Expected
 from libraries import labels
+from onstream_api.review import queue
 from onstream_core.config.storage import Storage
+from onstream_core.library import following
 from onstream_core.library.export import export_samples
 from onstream_core.wire.messages import Topic
 from onstream_core.wire.records import Sample, Split
 from onstream_learner import service
 from onstream_learner.config.service import LearnerConfig
 from onstream_learner.persistence.checkpoints import Checkpoints
+from review import prediction
 
-FROZEN = {"method": "frozen", "holdout": 0.3, "retain_mb": 0}
+FROZEN = {"method": "frozen", "holdout": 0.3, "retain_mb": 0, "max_predictions_mb": 0.01}
 SMALL_MEMORY = 3
+ACTIONS_BETWEEN_UPSETS = 8
 
 classes = st.sampled_from(["ant", "bee", "cat", "dog", "eel"])
 photos = st.integers(0, 11)
+reviewers = st.sampled_from(["ann", "bob"])
 picks = st.integers(0, 99)
 
 
 def image(number):
-    return support.png([*support.COLOURS][int(number) % 3], int(number))
+    return support.png("red", int(number))
 
 
 def pick(choices, number):
@@ -54,9 +61,14 @@ class People(RuleBasedStateMachine):
 
     def __init__(self, place, folder):
         super().__init__()
-        self.folder, self.expected, self.running = folder / uuid.uuid4().hex, Expected(), ExitStack()
+        self.folder, self.expected, self.running = (
+            folder / uuid.uuid4().hex,
+            Expected(),
+            ExitStack(),
+        )
         self.values = place | FROZEN | {"topic_prefix": self.folder.name}
-        self.on_kafka, self.next_photo, self.has_failed = "://" in place["bus"], 100, False
+        self.on_kafka, self.numbers = "://" in place["bus"], itertools.count(100)
+        self.actions_at_last_upset = 0
         self.open(self.folder / "first")
 
     def open(self, state):
@@ -77,6 +89,51 @@ class People(RuleBasedStateMachine):
     def start(self, small, first):
         self.values |= {"max_features": SMALL_MEMORY} if small else {}
         self.teach([*enumerate(first)])
+        self.predict()
+
+    def new_photos(self, count):
+        return [str(next(self.numbers)) for _ in range(count)]
+
+    def predict(self):
+        self.expected.asked_about += (names := self.new_photos(3))
+        self.bus.publish(Topic.PREDICTIONS, [prediction(name, int(name)) for name in names])
+        self.look("ann")
+
+    @rule(reviewer=reviewers)
+    def look(self, reviewer):
+        """Between them, two reviewers are offered each waiting photo once."""
+        self.api.delete(f"/reviewers/{reviewer}").raise_for_status()
+        queries = (
+            {"reviewer": reviewer, "limit": 2},
+            *({"reviewer": name, "limit": 100} for name in ("ann", "bob")),
+        )
+        mine, *all_offers = (
+            [item["id"] for item in self.api.get("/review", params=query).json()]
+            for query in queries
+        )
+        assert sorted(itertools.chain(*all_offers)) == sorted(self.expected.waiting())
+        assert {*mine} <= {*all_offers[reviewer == "bob"]}
+
+    @rule(n=picks, given=st.lists(st.tuples(reviewers, classes), min_size=1, max_size=2))
+    def review(self, n, given):
+        """A reviewer's tab may show a photo that has been labelled or skipped elsewhere."""
+        expected, name = self.expected, pick(self.expected.asked_about, n)
+        for reviewer, label in given:
+            expected.begin()
+            is_new = not expected.photo(name)
+            is_repeat = expected.labels().get(name) == expected.stands_for(label)
+            body = {"id": name, "label": label, "reviewer": reviewer}
+            reply = self.ask("POST", "/feedback", 202 if is_new or is_repeat else 409, json=body)
+            assert (reply.get("outcome") == "repeated") == is_repeat
+            if is_new:
+                expected.label(name, label)
+
+    @precondition(lambda self: self.expected.waiting())
+    @rule(n=picks)
+    def skip(self, n):
+        self.expected.begin()
+        self.ask("DELETE", f"/review/{(name := pick(self.expected.waiting(), n))}")
+        self.expected.skip(name)
 
     @rule(batch=st.lists(st.tuples(photos, classes), min_size=1, max_size=3))
     def teach(self, batch):
@@ -156,34 +213,39 @@ class People(RuleBasedStateMachine):
             is_of_photos = all(kind == "photo" for kind, _ in action.changes)
             assert named == changed if is_of_photos else None not in named and named >= changed
 
+    def is_time_for_an_upset(self):
+        """Upsets are slow, so most steps are left to people."""
+        return len(self.expected.actions) >= self.actions_at_last_upset + ACTIONS_BETWEEN_UPSETS
+
+    @precondition(is_time_for_an_upset)
     @rule(label=classes)
     def flood(self, label):
-        """A producer's samples reach the library only once somebody follows the log."""
-        names = [*map(str, range(self.next_photo, self.next_photo + 8))]
-        self.next_photo += len(names)
+        """A producer gets ahead of the library, and a camera pushes out every prediction."""
+        self.actions_at_last_upset, names = len(self.expected.actions), self.new_photos(10)
         self.bus.publish(Topic.SAMPLES, [Sample(n, image(n), label).record() for n in names])
         for name in names:
             self.expected.stream(name, label)
         self.confirm(0)
+        without_images = (replace(prediction(n, 0), value=b"") for n in self.new_photos(100))
+        self.bus.publish(Topic.PREDICTIONS, [*without_images])
+        self.predict()
 
+    @precondition(is_time_for_an_upset)
     @rule()
     def restart(self):
+        self.actions_at_last_upset = len(self.expected.actions)
         self.learn()
         self.open(self.state)
 
     def learn(self):
         """Start a learner from its checkpoint, and stop it at the end of the log."""
-        end, stop = tuple(held.stop for held in self.bus.offsets(Topic.SAMPLES)), threading.Event()
         self.bus.publish(Topic.SAMPLES, [support.END])
         config = LearnerConfig.of(support.TINY | self.values)
-        service.learn(config, stop, until_end=True)
+        service.learn(config, threading.Event(), until_end=True)
         self.api.poll()
 
     @invariant()
     def the_library_is_as_asked(self):
-        if not self.expected.actions:
-            return
-        self.has_failed = True
         expected, rows = self.expected, self.library.page(retired=True, limit=999)
         assert labels(self.library) == expected.labels()
         assert self.library.counts() == expected.counts()
@@ -192,12 +254,12 @@ class People(RuleBasedStateMachine):
         assert {row.id: (row.retired, row.confirmed) for row in kept} == {
             name: (photo.retired, photo.confirmed) for name, photo in expected.decisions().items()
         }
-        self.has_failed = False
+        assert self.api.get("/status").json()["review_waiting"] == len(expected.waiting())
 
     def teardown(self):
-        import sys
         with self.running:
             if not sys.exc_info()[0] and self.expected.actions:
+                self.look("bob")
                 self.learn()
                 self.check_the_model()
                 self.check_the_export()
@@ -236,6 +298,13 @@ class People(RuleBasedStateMachine):
 
 
 kafka, postgres = pytest.mark.kafka, pytest.mark.postgres
+
+
+@pytest.fixture(autouse=True)
+def unhurried(monkeypatch):
+    """On a busy machine, a request would otherwise go on before it has read all of the log."""
+    monkeypatch.setattr(queue, "CATCH_UP_FOR", 60)
+    monkeypatch.setattr(following, "TURN_SECONDS", 60)
 
 
 @pytest.mark.parametrize(
