@@ -28,7 +28,7 @@ from onstream_core.library.transaction import Transaction, delete_unused_files, 
 from onstream_core.outages import OutageLog
 from onstream_core.wire.messages import Announcement, LibraryStatus, Pin, Topic
 from onstream_core.wire.receipts import Outcome
-from onstream_core.wire.records import Sample, Split, id_key
+from onstream_core.wire.records import Relabel, Sample, Split, id_key
 from onstream_learner.learner import Learner
 from onstream_learner.library import facts
 from onstream_learner.library.eraser import Eraser
@@ -71,12 +71,26 @@ class LibraryKeeper:
         self._wake.set()
         self._thread.start()
 
-    def note(self, decision: Decision) -> None:
-        """Hear what the learner did with a record. It never blocks."""
-        if isinstance(sample := decision.change, Sample) and sample.split is None:
+    def note(self, decision: Decision, learner: Learner) -> None:
+        """Hear what the learner has just done with a record. It never blocks.
+
+        An undo may bring a sample back with the split that the library had guessed, before it heard
+        of the learner's draw. So the learner's last word counts, and not only its first.
+        """
+        item = decision.change
+        if not isinstance(item, Sample | Relabel):
+            return
+        key, split = id_key(item.id), item.split
+        if isinstance(item, Sample) and split is None:
             split = Split.TEST if decision.outcome is Outcome.HELD_OUT else Split.TRAIN
-            with self._changed:
-                self._splits[id_key(sample.id)] = split
+        elif not (split and item.split_was_drawn):
+            return
+        elif key in learner.scoreboard.held_out:
+            split = Split.TEST
+        elif learner.method.row_of(key) is not None:
+            split = Split.TRAIN
+        with self._changed:
+            self._splits[key] = split
 
     def wait(self) -> None:
         """Wait until the library has all that the learner does, unless it is away or far behind."""
@@ -215,5 +229,5 @@ def _has_read(cursors: dict[int, Cursor], ends: list[int]) -> bool:
 def _set_splits(transaction: Transaction, splits: dict[int, Split]) -> None:
     transaction.look_up(splits)
     for key, split in splits.items():
-        if row := transaction.get(key):
+        if (row := transaction.get(key)) and row.split_was_drawn:
             transaction.put(key, replace(row, split=split))

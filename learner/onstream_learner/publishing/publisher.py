@@ -97,7 +97,7 @@ class Publisher:
 
     def applied(self, loop: Loop, entry: Entry, decision: Decision) -> None:
         if self._library:
-            self._library.note(decision)
+            self._library.note(decision, loop.learner)
         elif decision.outcome is Outcome.CONFLICT:  # A library would reject it.
             self.reject(entry, str(decision.detail))
         if decision.outcome and (ticket := ticket_of(entry.record)):
