@@ -31,11 +31,13 @@ from onstream_api.review import queue
 from onstream_core.config.storage import Storage
 from onstream_core.library import following
 from onstream_core.library.export import export_samples
+from onstream_core.library.settings import LibraryConfig
 from onstream_core.wire.messages import Topic
 from onstream_core.wire.records import Sample, Split
 from onstream_learner import service
 from onstream_learner.config.service import LearnerConfig
 from onstream_learner.persistence.checkpoints import Checkpoints
+from onstream_learner.recovery.backup import back_up
 from review import prediction
 
 FROZEN = {"method": "frozen", "holdout": 0.3, "retain_mb": 0, "max_predictions_mb": 0.01}
@@ -46,6 +48,7 @@ classes = st.sampled_from(["ant", "bee", "cat", "dog", "eel"])
 photos = st.integers(0, 11)
 reviewers = st.sampled_from(["ann", "bob"])
 picks = st.integers(0, 99)
+batches = st.lists(st.tuples(photos, classes), min_size=1, max_size=3)
 
 
 def image(number):
@@ -61,20 +64,17 @@ class People(RuleBasedStateMachine):
 
     def __init__(self, place, folder):
         super().__init__()
-        self.folder, self.expected, self.running = (
-            folder / uuid.uuid4().hex,
-            Expected(),
-            ExitStack(),
-        )
-        self.values = place | FROZEN | {"topic_prefix": self.folder.name}
-        self.on_kafka, self.numbers = "://" in place["bus"], itertools.count(100)
+        self.folder, self.expected = folder / uuid.uuid4().hex, Expected()
+        servers = {name: url for name, url in place.items() if "://" in url}
+        self.values = servers | FROZEN | {"topic_prefix": self.folder.name}
+        self.running, self.numbers = ExitStack(), itertools.count(100)
         self.actions_at_last_upset = 0
-        self.open(self.folder / "first")
+        self.open(self.new_folder())
 
     def open(self, state):
         self.running.close()
         self.state = state
-        self.values |= {"state": str(state)} | ({} if self.on_kafka else {"bus": f"{state}/bus"})
+        self.values |= {"state": str(state)}
         self.bus = self.running.enter_context(support.bus_at(self.values))
         self.api = Api(self.bus, Storage.pick(self.values), **self.values)
         self.library = self.api.context.library
@@ -135,7 +135,7 @@ class People(RuleBasedStateMachine):
         self.ask("DELETE", f"/review/{(name := pick(self.expected.waiting(), n))}")
         self.expected.skip(name)
 
-    @rule(batch=st.lists(st.tuples(photos, classes), min_size=1, max_size=3))
+    @rule(batch=batches)
     def teach(self, batch):
         expected = self.expected
         expected.begin()
@@ -236,6 +236,31 @@ class People(RuleBasedStateMachine):
         self.actions_at_last_upset = len(self.expected.actions)
         self.learn()
         self.open(self.state)
+
+    @precondition(is_time_for_an_upset)
+    @rule(batch=batches, chosen=picks, label=classes)
+    def copy(self, batch, chosen, label):
+        """People go on working during a plain copy, so its library is ahead of all the rest."""
+        self.actions_at_last_upset, copy = len(self.expected.actions), self.new_folder()
+        shutil.copytree(self.state, copy, ignore=shutil.ignore_patterns("library"))
+        self.teach(batch)
+        if self.expected.decisions():
+            self.relabel([chosen], label)
+        shutil.copytree(self.state / "library", copy / "library")
+        self.open(copy)
+
+    @precondition(is_time_for_an_upset)
+    @rule()
+    def back_up(self):
+        """A backup has an embedded log and SQLite, whatever it was made of."""
+        self.actions_at_last_upset = len(self.expected.actions)
+        back_up(LibraryConfig.of(self.values), backup := self.new_folder())
+        for name in "bus", "library", "topic_prefix":
+            self.values.pop(name, None)
+        self.open(backup)
+
+    def new_folder(self):
+        return self.folder / f"state {next(self.numbers)}"
 
     def learn(self):
         """Start a learner from its checkpoint, and stop it at the end of the log."""
