@@ -59,9 +59,9 @@ class Service:
             return [*pool.map(ask, photos)]
 
     def label(self, photos: Sequence[Photo]) -> None:
-        """Gives late labels, and waits until a model that has learned them is served."""
+        """Labels photos from the queue, and waits until a model that has learned them is served."""
         for photo in photos:
-            self.send("POST", "/feedback", id=photo.id, label=photo.label)
+            self.send("POST", "/feedback", id=photo.id, label=photo.label, reviewer="benchmark")
         for photo in photos:
             wait_until(lambda: self.client.get(f"/samples/{photo.id}").is_success)  # noqa: B023
         self.settle()

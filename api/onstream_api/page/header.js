@@ -37,8 +37,10 @@ function showStatus() {
 export const followStatus = () =>
   new Promise((resolve) =>
     poll(new AbortController().signal, 1000, async () => {
-      const next = await get("status").catch(() => null);
-      if (!next) return showState("Offline", "loss", "The server cannot be reached, so what you see is old. Trying again.");
+      const next = await get("status").catch((error) => error);
+      if (next.status === 401) return showState("Locked", "loss", "Enter the token to go on.");
+      if (next.status === 403) return showState("Locked", "loss", next.message);
+      if (next instanceof Error) return showState("Offline", "loss", "The server cannot be reached, so what you see is old. Trying again.");
       if (next.samples_seen > status.samples_seen) learnedAt = performance.now();
       Object.assign(status, next);
       showStatus();
