@@ -60,7 +60,7 @@ class Context:
         self.monitor = BusMonitor(bus, settings.learner_timeout, self.models.update)
         self.write_gate, self.waiter = WriteGate(bus, self.monitor), Waiter(self.monitor)
         self.recorder = Recorder(bus, limits)
-        self._follower = Follower(bus)
+        self._follower, self.erasure_note = Follower(bus), bus.erasure_note
         self.request_metrics = RequestMetrics()
         self.judges = Judges(verdicts.target_precision)
         self.review = ReviewQueue(bus, library, self.judge_in_service, limits)

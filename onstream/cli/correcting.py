@@ -120,6 +120,10 @@ def remove(config: LibraryConfig, samples: tuple[str, ...]) -> None:
                     say_outcome(written, waiter, partial(_removed, name))
                 except SampleError as error:
                     failures.append(str(error))
+        if note := writer.bus.erasure_note():
+            terminal.say(f"{note}.")
+        elif waiter.has_given_up:
+            terminal.say("Copies of the image stay in the log until the learner has read this.")
     if failures:
         raise SampleError("; ".join(failures))
 

@@ -41,7 +41,7 @@ def repair(config: LibraryConfig, folder: Path | None) -> None:
     terminal.say(f"The library is whole, with {done.samples:,} samples.")
     if done.images_lost:
         terminal.say(f"{done.images_lost:,} images could not be found, and were dropped.")
-    if done.old_rows:
-        terminal.say(f"Its rows as they were before are in {done.old_rows}")
+    if done.aside:
+        terminal.say(f"The library as it was before is in {done.aside}")
     if done.only_in_model:
         terminal.say(f"The model has {done.only_in_model:,} more, which --relearn would lose.")

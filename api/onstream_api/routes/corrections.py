@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Annotated, Any
 
+from anyio import to_thread
 from fastapi import APIRouter, Depends, Query, Request, Response
 
 from onstream_api.context import Context
@@ -56,7 +57,9 @@ def create_router(context: Context) -> APIRouter:
     ) -> Written:
         """Remove a sample from the learner, and erase its image."""
         edit = partial(correcting.remove, sample_id=id, undo=undo)
-        return Written(id=id, **await correct(edit, action, wait, response))
+        reply = await correct(edit, action, wait, response)
+        notes = reply["detail"], await to_thread.run_sync(context.erasure_note)
+        return Written(id=id, **reply | {"detail": "; ".join(filter(None, notes)) or None})
 
     @router.post("/classes/merge", **write_route(Merged, bodies.json_schema(Merge)))
     async def merge(

@@ -14,9 +14,11 @@ from onstream_core.bus import Bus
 from onstream_core.errors import BusError, StateError
 from onstream_core.library import erasing
 from onstream_core.library.reading import Library
+from onstream_core.library.transaction import writing
 from onstream_core.outages import OutageLog
 from onstream_core.snapshots.archive import DamagedError
 from onstream_learner.learner import Learner
+from onstream_learner.library import facts
 from onstream_learner.persistence.checkpoints import has_learned_any
 from onstream_learner.resolving import resolve
 from onstream_learner.runtime.loop import Loop
@@ -59,6 +61,8 @@ class Eraser:
                 position.records += 1
                 save()
         before = [*map(min, loop.checkpoints.resumes_from(position.log), found.followed)]
+        with writing(self._library, loop.learner.limits) as transaction:
+            transaction.set_fact(facts.OUTLIVED_LOG, True)
         erasing.erase_copies(self._library, self._bus, loop.folder, found.sha256s, before)
         _erase_from_daily_checkpoints(loop, found.keys)
         _delete_old_checkpoints(loop.folder, found.keys)

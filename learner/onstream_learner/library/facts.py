@@ -2,4 +2,4 @@
 
 SETTINGS = "settings"  # the learner's. A library without them is new to the learner.
 SERVED = "served"  # the newest announcement, and the pin
-OUTLIVED_LOG = "outlived log"  # The library has had records that its present log never had.
+OUTLIVED_LOG = "outlived log"  # The library has had records that its present log lacks.

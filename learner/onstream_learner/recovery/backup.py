@@ -71,7 +71,7 @@ def _write(config: LibraryConfig, library: Library, bus: Bus, storage: Storage) 
         progress, checkpoint = bus.latest(Progress), _newest_checkpoint(state)
         _copy_models(bus, SnapshotStore(config.storage), new_bus, SnapshotStore(storage))
         mending.catch_up(library, follower := Follower(bus), limits)
-        _copy_library(library, copy, copied, state)
+        _copy_library(library, copy, copied, advice(config))
         while copy.totals().waiting:  # A full library has left these images in the log.
             with writing(copy, limits) as transaction:
                 follower.store_waiting_images(transaction)
@@ -116,7 +116,7 @@ def _copy_models(bus: Bus, store: SnapshotStore, new_bus: Bus, new_store: Snapsh
         new_bus.send(Pin(model=catalogue.pinned))
 
 
-def _copy_library(library: Library, copy: Library, copied: set[str], state: Path) -> None:
+def _copy_library(library: Library, copy: Library, copied: set[str], fix: str) -> None:
     """The tables are copied again if an image that they name is removed before its turn."""
     for _ in range(ATTEMPTS):
         copying.copy_tables(library, copy)
@@ -127,7 +127,7 @@ def _copy_library(library: Library, copy: Library, copied: set[str], state: Path
             copy.files.delete(copied - names)
             return
         if damaged := mending.unreadable(library, missing):
-            raise LibraryError(f"the library lacks {len(damaged):,} images: {advice(state)}")
+            raise LibraryError(f"the library lacks {len(damaged):,} images: {fix}")
     raise LibraryError("samples are being removed faster than they can be copied: try again later")
 
 

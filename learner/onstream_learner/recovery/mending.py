@@ -7,14 +7,15 @@ from pathlib import Path
 from onstream_core.bus import Bus
 from onstream_core.config.limits import Limits
 from onstream_core.errors import DamagedImageError, OffsetError, UnreadableError
-from onstream_core.library import schema
+from onstream_core.library.database import chunks
 from onstream_core.library.files import file_name, sha256_of
 from onstream_core.library.following import FETCH, Follower
 from onstream_core.library.reading import Library
-from onstream_core.library.schema import is_waiting, samples
+from onstream_core.library.schema import cameras, changes, is_waiting, queue, samples
 from onstream_core.library.settings import IMAGES
 from onstream_core.library.transaction import writing
 from onstream_core.wire.messages import Topic
+from onstream_core.wire.records import id_key
 
 NEWEST_CHECKED = 20  # images. A copy that lacks any, or a lost folder, lacks the newest.
 
@@ -58,14 +59,16 @@ def fetch_images(library: Library, names: set[str], bus: Bus, folders: Iterable[
 
 
 def drop_images(library: Library, names: Collection[str], limits: Limits) -> None:
-    """Delete the samples and the waiting photos of these images. They can be taught again."""
-    hashes = {*map(hash_in, names)}
+    """Delete all that has one of these images. It is no removal, so they can be taught again."""
     with writing(library, limits) as transaction:
-        for key in transaction.keys_of_images(hashes):
-            transaction.erase(key, [], for_good=False)
-    with library.database.writing() as (connection, _):  # Nobody has asked to erase them.
-        for sha256 in hashes:
-            connection.execute(schema.erased.delete().where(schema.erased.c.sha256 == sha256))
+        execute = transaction.connection.execute
+        for hashes in chunks([*map(hash_in, names)]):
+            for row in transaction.select(samples.c.image.in_(hashes)):
+                transaction.put(id_key(row.id), None)
+            for table in queue, cameras:
+                execute(table.delete().where(table.c.image.in_(hashes)))
+            execute(changes.update().where(changes.c.image.in_(hashes)).values(image=None))
+            transaction.images.release(hashes)
 
 
 def hash_in(name: str) -> str:

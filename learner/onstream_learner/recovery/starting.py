@@ -60,7 +60,7 @@ class Start(Survey):
                 f"the library is full, so relearning would lose {waiting:,} samples: "
                 "raise max_library_gb"
             )
-        if missing := self.mend_images():
+        if missing := self.mend_images() & {sample.file for sample in library.scan()}:
             raise self.lacks(f"{len(missing):,} images")
         if library.is_partial() and (short := self.shortfall()):
             raise self.lacks(f"{short:,} of the model's samples")
@@ -71,38 +71,49 @@ class Start(Survey):
         return aside
 
     def _recover(self, library: Library) -> None:
-        ahead, checkpoint = library.fact(AHEAD_OF_LOG), self.checkpoint
-        if not checkpoint:
-            self._recover_without_checkpoint(library, is_ahead=ahead is not None)
+        if not (checkpoint := self.checkpoint):
+            self._recover_without_checkpoint(library)
             return
-        position, held = checkpoint.position, self._bus.offsets(Topic.SAMPLES)
-        is_same_log = position.log == self._bus.identity
-        followed = [at.offset for _, at in sorted(library.cursors(position.log).items())]
-        lost_ends = ahead if is_same_log else followed
-        has_expired = is_same_log and not position.has_reached([h.start for h in held])
+        position = checkpoint.position
         if position.relearn_from is not None and not relearning.has_list(self._state, position):
             self._relearn_because("relearning has lost its list of samples")
             return
-        if ahead is not None and not (lost_ends and position.has_reached(lost_ends)):
-            why = "the log has lost records that the model has yet to learn"
-        elif has_expired and not (library.totals().lost or self._config.loop.skip_gap):
-            why = "records have left the log before the checkpoint had them"
-        else:
-            why = ""
-        if why:
+        if why := self._out_of_reach(library, position):
             try:
                 self._relearn_because(why)
                 return
             except LibraryError as error:
                 log.warning("%s, but the model is kept, since %s", why, error)
-        if not has_expired:  # Otherwise the reader stops, unless it may skip the gap.
+        if not self._has_expired(position):  # Otherwise the reader stops, or skips the gap.
             records = position.records
             Reader(SamplesLog(self._bus), position, skip_gap=True).check()
-            if position.records > records:
+            if position.records > records:  # The log is a new one, or has lost its end.
                 self.compare_with_model(library)
+                self._checkpoints.write(checkpoint)
+                self._load()
         self.forget_lost_log()
 
-    def _recover_without_checkpoint(self, library: Library, *, is_ahead: bool) -> None:
+    def _out_of_reach(self, library: Library, position: Position) -> str | None:
+        """Says why, if the library has samples that the log cannot teach from this position."""
+        ends, followed = library.fact(AHEAD_OF_LOG), library.cursors(self._bus.identity).values()
+        if position.log != self._bus.identity:
+            if ends is not None:
+                ends = [at.offset for _, at in sorted(library.cursors(position.log).items())]
+            elif any(at.offset for at in followed):
+                return "the checkpoint was made on another log"
+        if ends is not None and not (ends and position.has_reached(ends)):
+            return "the log has lost records that the model has yet to learn"
+        may_relearn = not (library.totals().lost or self._config.loop.skip_gap)
+        if may_relearn and self._has_expired(position):
+            return "records have left the log before the checkpoint had them"
+        return None
+
+    def _has_expired(self, position: Position) -> bool:
+        starts = [held.start for held in self._bus.offsets(Topic.SAMPLES)]
+        return position.log == self._bus.identity and not position.has_reached(starts)
+
+    def _recover_without_checkpoint(self, library: Library) -> None:
+        is_ahead = library.fact(AHEAD_OF_LOG) is not None
         is_trimmed = any(held.start for held in self._bus.offsets(Topic.SAMPLES))
         has_learned = library.fact(facts.SETTINGS) or self.learned()
         if is_ahead or library.fact(facts.OUTLIVED_LOG) or (is_trimmed and has_learned):
@@ -134,8 +145,7 @@ class Start(Survey):
             archive.write_whole(self._state / relearning.LIST, listing)
         position.records = 1  # A checkpoint needs a record to be written.
         Checkpoints(self._state).prepare(learner, position, days=0)()
-        self._checkpoints, self._damage = Checkpoints(self._state), None
-        self.checkpoint = self._checkpoints.load()
+        self._load()
         return aside
 
     def _can_start_anew(self) -> bool:

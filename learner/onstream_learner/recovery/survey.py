@@ -5,10 +5,13 @@ import shlex
 from pathlib import Path
 
 import msgspec
+import sqlalchemy as sa
 
 from onstream_core.bus import Bus
+from onstream_core.config.settings import hide_secrets
+from onstream_core.config.storage import Storage
 from onstream_core.errors import LibraryError, StateError
-from onstream_core.library import erasing
+from onstream_core.library import erasing, schema
 from onstream_core.library.copying import image_names
 from onstream_core.library.following import AHEAD_OF_LOG, Follower
 from onstream_core.library.reading import Library, open_library, require
@@ -31,8 +34,11 @@ class Survey:
 
     def __init__(self, config: LibraryConfig, bus: Bus, skipped: tuple[int, int] | None) -> None:
         self._bus, self._state, self._limits = bus, config.storage.state_folder, config.limits
-        self._follower = Follower(bus, skipped)
+        self._follower, self._advice = Follower(bus, skipped), advice(config)
         self._library = open_library(config)
+        self._load()
+
+    def _load(self) -> None:
         self._checkpoints = Checkpoints(self._state)
         self.checkpoint: Checkpoint | None = None
         self._damage: StateError | None = None
@@ -44,9 +50,8 @@ class Survey:
     def open_library(self) -> None:
         """Create it if need be, and let it and the log make up for what the other has lost."""
         library = require(self._library)
-        saved = self.checkpoint
-        known = (saved.classes.aliases, saved.learner["removed"].tolist()) if saved else ({}, [])
-        open_for_learner(library, self._bus, self._limits, *known)
+        aliases = self.checkpoint.classes.aliases if self.checkpoint else {}
+        open_for_learner(library, self._bus, self._limits, aliases, self.removed())
         with self._follower.turn(library, self._limits):
             pass  # It notices a log that has lost its end.
         if not self._bus.latest(Announcement) and (served := library.fact(facts.SERVED)):
@@ -77,8 +82,23 @@ class Survey:
         folders = *also_in, *erasing.old_libraries(library, self._state)
         return mending.fetch_images(library, missing, self._bus, folders)
 
+    def removed(self) -> list[int]:
+        """The keys of the samples that the model has been told to forget."""
+        return self.checkpoint.learner["removed"].tolist() if self.checkpoint else []
+
     def shortfall(self) -> int:
-        return max(self.learned() - _size(require(self._library)), 0)
+        """How many of the model's samples the library lacks."""
+        library, saved = require(self._library), self.checkpoint
+        short = max(self.learned() - _size(library), 0)
+        if not (short and saved) or saved.position.relearn_from is not None:
+            return short
+        # A class still counts a sample that was removed without its label, but the ids are exact.
+        ids = {*saved.learner["ids"].tolist()}
+        if len(ids) >= saved.learner["settings"]["id_window"]:
+            return short
+        with library.database.reading() as (connection, _):
+            known = {*connection.scalars(sa.select(schema.samples.c.key))}
+        return min(short, len(ids.difference(known, self.removed(), library.removed_keys())))
 
     def forget_lost_log(self) -> None:
         with writing(require(self._library), self._limits) as transaction:
@@ -104,12 +124,22 @@ class Survey:
 
     def lacks(self, what: str) -> LibraryError:
         name = require(self._library).database.name
-        return LibraryError(f"the library at {name} lacks {what}: {advice(self._state)}")
+        return LibraryError(f"the library at {name} lacks {what}: {self._advice}")
 
 
-def advice(state: Path) -> str:
-    command = f"onstream repair --state {shlex.quote(str(state))}"
-    return f"run `{command}`, followed by the folder of a backup if you have one"
+def advice(config: LibraryConfig) -> str:
+    """The command names each place that is not the default, so that it mends this library."""
+    storage, library = config.storage, config.library
+    prefix = storage.topic_prefix != Storage().topic_prefix and storage.topic_prefix
+    places = {
+        "--state ": str(storage.state_folder),
+        "--bus ": storage.bus,
+        "--library ": library.library,
+        "--set library_images=": library.library_images,
+        "--set topic_prefix=": prefix,
+    }
+    options = [flag + shlex.quote(hide_secrets(place)) for flag, place in places.items() if place]
+    return f"run `onstream repair {' '.join(options)}`, and add a backup's folder if you have one"
 
 
 def _size(library: Library) -> int:

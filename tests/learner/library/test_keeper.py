@@ -46,9 +46,11 @@ def test_the_library_hears_which_samples_the_learner_held_out(learn, library):
 def test_a_library_filled_from_the_log_equals_one_that_was_written_live(
     learn, library, place, tmp_path, caplog
 ):
-    live = {"state": str(tmp_path / "live")}
-    learn([*eventful_stream(150), END], **QUICK, **live)
-    learn(**QUICK, library="off")
+    live, stream = {"state": str(tmp_path / "live"), "bus": ""}, [*eventful_stream(150), END]
+    with support.bus_at(live) as own:  # The learner will erase removed images from it.
+        own.publish(Topic.SAMPLES, stream)
+    learn(**QUICK, **live)
+    learn(stream, **QUICK, library="off")
     assert not library.database.sqlite_file.exists()
     learn(**QUICK)
     assert contents(library) == contents(library_at(place | live))
@@ -59,7 +61,7 @@ def test_samples_that_are_older_than_the_log_are_mentioned(learn, library, caplo
     learn([*records(50, split=Split.TRAIN), END], **QUICK, library="off", retain_mb=0)
     learn(**QUICK)
     assert [*labels(library)] == [each.key.decode() for each in records(10, start=40)]
-    assert "older than the log are only in the model" in caplog.text
+    assert "lacks 40 samples that are only in the model" in caplog.text
 
 
 @both_databases

@@ -96,9 +96,10 @@ def test_a_library_that_is_away_or_off_leaves_the_old_state_in_place(
 
 @pytest.mark.parametrize(
     ("values", "why"),
-    [({"max_library_gb": 30e-6}, "would lose 55 samples"), ({"library": "off"}, "check --library")],
+    [({}, "would lose 55 samples"), ({"library": "off"}, "lacks 60 of the model's samples")],
 )
 def test_relearning_is_refused_if_it_would_lose_samples(learn, place, storage, values, why):
+    place |= {} if values else {"max_library_gb": 30e-6}
     learn([*records(60), END], **OLD, **values)
     with pytest.raises(LibraryError, match=why):
         fresh.start_relearning(config(place, NEW))

@@ -13,10 +13,13 @@ import pytest
 import support
 from commands import options, wait_for
 from libraries import contents, eventful_stream, library_at
+from onstream import fresh
 from onstream_core.errors import OffsetError, StateError
 from onstream_core.snapshots import archive
 from onstream_core.snapshots.store import SnapshotStore
 from onstream_core.wire.messages import Announcement, Report, Topic
+from onstream_learner import service
+from onstream_learner.config.service import LearnerConfig
 from onstream_learner.persistence import folder
 from onstream_learner.publishing import publisher
 from support import END, timeless
@@ -146,7 +149,7 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(learn, storage, caplo
     for path in checkpoints(storage):
         path.write_bytes(b"")
     with pytest.raises(StateError, match="--fresh"):
-        learn()
+        learn(library="off")
 
 
 @pytest.mark.usefixtures("in_step")
@@ -178,16 +181,20 @@ def test_state_that_does_not_fit_is_refused(learn, storage, tmp_path):
     with pytest.raises(StateError, match=r"memory=40 \(now 50\)"):
         learn(memory=50)
     with pytest.raises(OffsetError, match="another stream"):
-        learn(bus=str(tmp_path / "another"))
+        learn(bus=str(tmp_path / "another"), library="off")
     with folder.claim(storage.state_folder), pytest.raises(StateError, match="another learner"):
         learn()
 
 
-def test_starting_anew_keeps_the_old_state_and_versions_go_on_rising(learn, storage, bus, caplog):
+def test_starting_anew_keeps_the_old_state_and_versions_go_on_rising(
+    learn, place, storage, bus, caplog
+):
     learn(STREAM, retain_mb=0)
     old, version = [path.name for path in checkpoints(storage)], bus.latest(Announcement).version
-    aside = folder.set_aside(storage.state_folder)
-    assert learn(memory=50)["samples_seen"] == 2
+    config = LearnerConfig.of(support.OFTEN | place | {"memory": 50})
+    fresh.start_service_anew(config)
+    (aside,) = storage.state_folder.glob("old-*")
+    assert service.learn(config, threading.Event(), until_end=True, fresh=True)["samples_seen"] == 2
     assert "starting at offset 60" in caplog.text
     assert bus.latest(Announcement).version > version
     assert all((aside / "checkpoints" / name).exists() for name in old)

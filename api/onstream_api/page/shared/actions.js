@@ -109,7 +109,8 @@ export function report(notice, sent, { start = "", words = (found) => `${inWords
     const hasEffect = found && found.state !== "refused";
     const isWaiting = hasEffect && found.state === "queued" && (wasQueued || !status.learner_alive);
     const problems = shortfall(sent, found);
-    const text = [start, hasEffect ? words(found) : fromReplies(found), isWaiting && "The learner has not reached it yet.", ...problems, hasEffect && pinWarning()];
+    const kept = hasEffect && found.kind === "remove" && replies.find(({ detail }) => detail)?.detail;
+    const text = [start, hasEffect ? words(found) : fromReplies(found), kept && sentence(kept), isWaiting && "The learner has not reached it yet.", ...problems, hasEffect && pinWarning()];
     return {
       text: text.filter(Boolean).join(" "),
       actions: found?.undoable ? { Undo: () => undoAndReport(notice, action.id).then(onundo) } : {},
