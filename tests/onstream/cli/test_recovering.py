@@ -32,7 +32,8 @@ def test_a_running_state_erases_and_is_backed_up(start, place, tmp_path):
     for said in reply.get("detail", ""), command.output:
         assert ("keeps the image at least until it is over 7 days old" in said) == is_kafka
     wait_for(lambda: not any(state.files_with(png("red", n)) for n in (0, 1)))
-    assert start("backup", backup := tmp_path / "backup", *where).finish() == 0
+    backup = tmp_path / "backup"
+    assert start("backup", backup, *where).finish() == 0
     up.ctrl_c()
     assert up.finish() == 0
 
