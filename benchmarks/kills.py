@@ -21,6 +21,7 @@ import uuid
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -48,7 +49,8 @@ SETTINGS = {
     "port": 0,
 }
 COMMANDS = {"API": "serve", "learner": "learn", "join": "join"}
-LONGEST_GAP = 1.5  # seconds from the first write after a kill to the next kill
+WRITES_BETWEEN_KILLS = 10  # at least
+LONGEST_GAP = 1.0  # seconds from the last of those to the next kill
 PAUSE = 0.1  # seconds between one client's writes
 
 
@@ -84,6 +86,10 @@ class Victim:
     def check(self) -> None:
         if not self.process.is_alive() or "Traceback" in self.log.read_text():
             sys.exit(f"`onstream {self._command}` failed by itself:\n{self.log.read_text()}")
+
+    def has_started(self) -> bool:
+        """Each command prints a line once it has."""
+        return bool(self.log.read_text())
 
     def url(self) -> str | None:
         match = re.search(r"(http://[\d.:]+\d)\D", self.log.read_text())
@@ -228,12 +234,16 @@ def kill_during_writes(victims: dict[str, Victim], clients: list[Client], kills:
                     client.result()
             return sum(len(client.acknowledged) for client in clients)
 
+        def is_due(victim: Victim, before: int, *, may_be_starting: bool) -> bool:
+            has_written = acknowledged() >= before + WRITES_BETWEEN_KILLS
+            return has_written and (may_be_starting or victim.has_started())
+
         try:
             for number in range(1, kills + 1):
-                before = acknowledged()
-                wait_until(lambda: acknowledged() > before)  # noqa: B023
+                before, victim = acknowledged(), chance.choice([*victims.values()])
+                wait_until(partial(is_due, victim, before, may_be_starting=number % 4 == 0))
                 time.sleep(chance.uniform(0, LONGEST_GAP))
-                (victim := chance.choice([*victims.values()])).check()
+                victim.check()
                 victim.kill()
                 victim.kills += 1
                 victim.start()
