@@ -4,7 +4,7 @@ A test split gives the accuracy, if there is one. A frozen backbone's head is cr
 the other photos. A network that trains has seen those in its memory, so held-out ones score it.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -86,6 +86,7 @@ class Material(NamedTuple):
     gain: float | None  # in held-out accuracy, since there were half as many samples
     test: TestSplit
     trained_on: Numbers  # fingerprints
+    groups: Mapping[int, int] = {}  # by a sample's key: that of its group, if it came with one
 
     @property
     def test_of_known_classes(self) -> Photos:
