@@ -5,7 +5,7 @@ from enum import StrEnum
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from onstream_core.wire.messages import Announcement, Report
 
@@ -17,6 +17,7 @@ class Source(StrEnum):
     CROSS_VALIDATION = "cross-validation"
     HELD_OUT = "held-out"
     LATE_LABELS = "late labels"
+    SIMILAR_PHOTOS = "similar photos"
     TEST_SET = "test set"
 
 
@@ -24,6 +25,18 @@ def wilson(share: Any, count: Any, z: float) -> Any:
     """The upper end of Wilson's score interval, or its lower end if `z` is negative."""
     spread = z * np.sqrt(share * (1 - share) / count + (z / count) ** 2 / 4)
     return (share + z**2 / count / 2 + spread) / (1 + z**2 / count)
+
+
+def places_in_group(groups: NDArray[np.int64]) -> NDArray[np.int64]:
+    """For each item, how many of its group come before it."""
+    order, places = groups.argsort(kind="stable"), np.empty(len(groups), np.int64)
+    places[order] = np.arange(len(groups)) - groups[order].searchsorted(groups[order])
+    return places
+
+
+def effective_sizes(groups: NDArray[np.int64]) -> NDArray[np.float64]:
+    """How many independent items each prefix is worth, if a group counts once (Kish, 1965)."""
+    return np.arange(1, len(groups) + 1) ** 2 / np.cumsum(2 * places_in_group(groups) + 1)
 
 
 @dataclass(frozen=True)
@@ -37,9 +50,11 @@ class Accuracy:
     source: Source
 
     @classmethod
-    def of(cls, right: ArrayLike, source: Source, independent: float | None = None) -> Self | None:
-        """If some photos are near-copies, they are worth only this many `independent` ones."""
+    def of(
+        cls, right: ArrayLike, source: Source, groups: NDArray[np.int64] | None = None
+    ) -> Self | None:
         count = np.size(right)
+        independent = effective_sizes(groups)[-1] if groups is not None and count else None
         return cls.of_share(np.count_nonzero(right) / (count or 1), count, source, independent)
 
     @classmethod

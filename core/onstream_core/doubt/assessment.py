@@ -8,17 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onstream_core.doubt.findings import Findings
+from onstream_core.doubt.trials import Trials
 from onstream_core.networks.model import Floats
 
 MARGIN_DISCOUNT = 0.4  # A clear margin makes an image count as this much nearer to what is known.
-
-
-class Trials(NamedTuple):
-    """Answers on photos that the model was not trained on. They set the verdicts' thresholds."""
-
-    margins: Floats
-    right: NDArray[np.bool]
-    weights: Floats  # less than 1 for a near-copy of other photos
 
 
 class Suspect(NamedTuple):
@@ -53,7 +46,7 @@ class Notes(msgspec.Struct, frozen=True):
 class Assessment:
     notes: Notes
     references: Floats  # sketches of photos that were taught
-    trials: Trials
+    trials: Trials | None  # None if there is no reference, or they were stored without any
     probe: Probe | None  # It gives the margins. Without one, the model's probabilities do.
     # The fingerprints of the photos that the model has learned.
     trained_on: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
@@ -62,7 +55,7 @@ class Assessment:
         return {
             "notes": msgspec.json.encode(self.notes).decode(),
             "references": self.references.astype(np.float16),
-            "trials": self.trials._asdict(),
+            "trials": self.trials and self.trials._asdict(),
             "probe": self.probe and self.probe._asdict(),
             "trained_on": self.trained_on,
         }
@@ -72,7 +65,7 @@ class Assessment:
         return cls(
             msgspec.json.decode(tree["notes"], type=Notes),
             tree["references"].astype(np.float32),
-            Trials(**tree["trials"]),
+            Trials(**tree["trials"]) if "reach" in (tree["trials"] or ()) else None,
             tree["probe"] and Probe(**tree["probe"]),
             tree.get("trained_on", np.empty(0, np.int64)),
         )

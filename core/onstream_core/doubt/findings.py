@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onstream_core.doubt.accuracy import Accuracy, Source
+from onstream_core.doubt.trials import Trials
 from onstream_core.doubt.spelling import letters, near_spellings
 
 MAX_CONFUSIONS = 20
@@ -22,7 +23,17 @@ class Marks(NamedTuple):
 
     truth: NDArray[np.int64]
     answers: NDArray[np.int64]
-    weights: NDArray[np.float32]  # 1 for a photo with no near-copy, and 1/k for each of k copies
+    groups: NDArray[np.int64]
+
+    @classmethod
+    def none(cls) -> Self:
+        return cls(*np.empty((3, 0), np.int64))
+
+    @classmethod
+    def of(cls, trials: Trials) -> Self:
+        """On the lowest rung."""
+        scored = trials.answers[:, 0] >= 0
+        return cls(trials.labels[scored], trials.answers[scored, 0], trials.groups[scored])
 
 
 @dataclass(frozen=True)
@@ -68,11 +79,11 @@ class Findings:
     @classmethod
     def of(cls, photos: Mapping[str, int], marks: Marks, source: Source) -> Self:
         """`photos` counts the photos that each class was taught, in the order of their indices."""
-        names, (truth, answers, weights) = [*photos], marks
+        names, (truth, answers, groups) = [*photos], marks
         right = truth == answers
 
         def accuracy_of(chosen: NDArray[np.bool] | slice) -> Accuracy | None:
-            return Accuracy.of(right[chosen], source, float(weights[chosen].sum()))
+            return Accuracy.of(right[chosen], source, groups[chosen])
 
         overall = accuracy_of(slice(None))
         classes = [

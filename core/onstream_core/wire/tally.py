@@ -26,6 +26,9 @@ class Audit(Struct, array_like=True):
     margin: float
     distance: float
     space: str
+    key: int = -1  # of its sample
+    time: float = 0.0  # of its prediction
+    camera: str = ""
 
 
 class Counts(Struct):

@@ -13,20 +13,21 @@ from msgspec import structs
 from numpy.typing import NDArray
 
 from onstream_core.doubt import sketches
-from onstream_core.doubt.accuracy import Source
+from onstream_core.doubt.accuracy import Source, places_in_group
 from onstream_core.doubt.assessment import (
     Assessment,
     Notes,
     Probe,
     Suspect,
-    Trials,
     leads,
     strangeness,
 )
 from onstream_core.doubt.findings import Findings, Marks, Progress
+from onstream_core.doubt.trials import Trials
 from onstream_core.doubt.verdicts import unknown_threshold
 from onstream_core.networks.model import CHUNK, Floats, Model
-from onstream_learner.evaluation.cross_validation import KernelRidge, Neighbours
+from onstream_learner.evaluation.cross_validation import KernelRidge, Ladder
+from onstream_learner.evaluation.grouping import LARGEST, Groups
 from onstream_learner.evaluation.held_out import Numbers, newest_of_each_class
 from onstream_learner.evaluation.scoreboard import Predictor
 
@@ -61,6 +62,17 @@ class Photos(NamedTuple):
     def newest(self, count: int) -> Numbers:
         """The indices of up to `count` photos, shared evenly among the classes."""
         return newest_of_each_class(self.labels, np.arange(len(self.labels)), count)
+
+    def groups(self, given: Mapping[int, int]) -> Numbers:
+        """A photo that came without a group is one by itself."""
+        return np.array([given.get(key, ~key) for key in self.keys.tolist()], np.int64)
+
+    def to_assess(self, count: int, groups: Mapping[int, int]) -> Numbers:
+        """Like `newest`, with no more than `LARGEST` of one group, and in the order of the keys."""
+        ranks = places_in_group(self.groups(groups)[::-1])[::-1]
+        eligible = np.flatnonzero(ranks < LARGEST)
+        chosen = eligible[newest_of_each_class(self.labels[eligible], eligible, count)]
+        return chosen[self.keys[chosen].argsort()]
 
     def then(self, other: "Photos") -> "Photos":
         labels, keys = np.append(self.labels, other.labels), np.append(self.keys, other.keys)
@@ -133,82 +145,84 @@ def _score_test_split(model: Model, material: Material) -> Findings:
         (head or model).predict(np.stack(images[start : start + 16 * CHUNK])).argmax(1)
         for start in range(0, len(images), 16 * CHUNK)
     ]
-    marks = Marks(truth, np.concatenate(answers), np.ones(len(truth), np.float32))
+    marks = Marks(truth, np.concatenate(answers), material.test.photos.groups(material.groups))
     taught = {name: material.photos.get(name, 0) for name in classes}
     return Findings.of(taught, marks, Source.TEST_SET)
 
 
 def _cross_validate(model: Model, material: Material, blocks: list[int]) -> Assessment:
     everything, classes = material.held_out.then(material.trained), len(material.photos)
-    photos = everything.take(chosen := everything.newest(MAX_FITTED))
+    photos = everything.take(chosen := everything.to_assess(MAX_FITTED, material.groups))
     features, labels = np.stack(photos.images).astype(np.float32), photos.labels
     references = sketches.sketch(features, sketches.space_of(model))
-    neighbours, ridge = (
-        Neighbours.of(references, labels),
-        KernelRidge(features, labels, classes, blocks),
-    )
-    scores, probe = ridge.without_copies(neighbours), ridge.probe()
-    margins = leads(scores, answers := scores.argmax(1)).clip(0, 1)
+    groups, copy_distance = Groups.find(references, labels, photos.groups(material.groups))
+    ladder = Ladder.of(references, labels, groups)
+    ridge = KernelRidge(features, labels, classes, blocks)
+    answers, margins = (np.stack(each, 1) for each in zip(*map(_answer, ridge.climb(ladder))))  # noqa: B905
+    answers[np.isinf(ladder.reach) | (classes < 2)] = -1
+    trials = Trials(photos.keys, groups, labels, ladder.reach, answers, margins)
 
-    scored = neighbours.has_others & (classes > 1)
-    marks = Marks(labels[scored], answers[scored], neighbours.weights[scored])
-    findings = Findings.of(material.photos, marks, Source.CROSS_VALIDATION)
-    if len(marks.truth) >= FEWEST_FOR_PROGRESS:
+    findings = Findings.of(material.photos, Marks.of(trials), Source.CROSS_VALIDATION)
+    if (scored := answers[:, 0] >= 0).sum() >= FEWEST_FOR_PROGRESS:
         half = scored & (photos.keys % 2 == 0)
-        gain = _gain_over_half(
-            features[half], references[half], labels[half], answers[half], blocks
-        )
+        gain = _gain_over_half(features[half], references[half], trials, half, blocks)
         findings = replace(findings, progress=_progress(gain))
 
     # If no class has two different photos, the gaps between the classes are the only scale.
-    known = neighbours.has_others if scored.any() else np.isfinite(neighbours.nearest_other)
-    unknown_from = unknown_threshold(strangeness(neighbours.nearest_other, margins)[known])
+    known = np.isfinite(ladder.reach[:, 0] if scored.any() else ladder.nearest_other)
+    unknown_from = unknown_threshold(strangeness(ladder.nearest_other, margins[:, 0])[known])
     others = np.delete(np.arange(len(everything.labels)), chosen)[-(MAX_SCORES // classes) :]
+    probe = ridge.probe()
     suspicions = [
         Suspicions.of(photos, ridge.without_itself()),
         *_probe_in_batches(probe, everything.take(others).then(material.test_of_known_classes)),
     ]
     suspects = _most_suspect(suspicions, material.photos)
-    notes = Notes(model.classes, neighbours.copy_distance, unknown_from, findings, suspects)
-    trials = Trials(margins[scored], marks.truth == marks.answers, marks.weights)
+    notes = Notes(model.classes, copy_distance, unknown_from, findings, suspects)
     return Assessment(notes, references, trials, probe)
 
 
 def _score_held_out(model: Model, material: Material) -> Assessment:
-    trained, held_out = material.trained, material.held_out
+    """A trained network's features do not tell a new class from a known one, so none is unknown."""
+    trained, held_out, classes = material.trained, material.held_out, len(material.photos)
     # Keys are hashes, so the lowest ones are a random subset that changes little between calls.
     held_out = held_out.take(held_out.keys.argsort()[:MAX_ENCODED])
     photos, count = held_out.then(trained.take(trained.newest(MAX_ENCODED))), len(held_out.keys)
     probabilities, features = model.run(np.stack(photos.images))
-    margins = leads(probabilities, answers := probabilities.argmax(1))
     sketched = sketches.sketch(features, sketches.space_of(model))
-    neighbours, classes = Neighbours.of(sketched, photos.labels), len(material.photos)
+    given = np.unique_inverse(photos.groups(material.groups)).inverse_indices
+    copy_distance = Groups.find(sketched, photos.labels, given).copy_distance
 
-    scored = slice(count if classes > 1 else 0)
-    marks = Marks(photos.labels[scored], answers[scored], np.ones_like(margins[scored]))
-    findings = Findings.of(material.photos, marks, Source.HELD_OUT)
-    if len(marks.truth) >= FEWEST_FOR_PROGRESS:
-        findings = replace(findings, progress=_progress(material.gain))
+    findings, trials = Findings.of(material.photos, Marks.none(), Source.HELD_OUT), None
+    if count and classes > 1:
+        answers, margins = (column[:, None] for column in _answer(probabilities[:count]))
+        reach = np.ones_like(margins)
+        trials = Trials(held_out.keys, given[:count], held_out.labels, reach, answers, margins)
+        findings = Findings.of(material.photos, Marks.of(trials), Source.HELD_OUT)
+        if count >= FEWEST_FOR_PROGRESS:
+            findings = replace(findings, progress=_progress(material.gain))
 
-    scores = strangeness(neighbours.nearest_other, margins)[np.isfinite(neighbours.nearest_other)]
-    unknown_from = unknown_threshold(scores[:count] if count >= FEWEST_FOR_PROGRESS else scores)
     # The network has memorised the labels in its memory, so a new head judges those.
     ridge = KernelRidge(features, photos.labels, classes, [features.shape[1]])
     suspects = _most_suspect([Suspicions.of(photos, ridge.without_itself())], material.photos)
-    notes = Notes(model.classes, neighbours.copy_distance, unknown_from, findings, suspects)
-    trials = Trials(margins[scored], marks.truth == marks.answers, marks.weights)
-    return Assessment(notes, sketched, trials, None)
+    notes = Notes(model.classes, copy_distance, None, findings, suspects)
+    return Assessment(notes, sketched[:count], trials, None)
+
+
+def _answer(scores: Floats) -> tuple[Numbers, Floats]:
+    """Each row's best class, and its margin."""
+    return (answers := scores.argmax(1)), leads(scores, answers).clip(0, 1)
 
 
 def _gain_over_half(
-    features: Floats, sketched: Floats, labels: Numbers, answers: Numbers, blocks: list[int]
+    features: Floats, sketched: Floats, trials: Trials, half: NDArray[np.bool], blocks: list[int]
 ) -> float | None:
-    """Takes half of the photos, with the `answers` that they got when all were fitted."""
-    if not len(labels):
+    """Takes the features and the sketches of the photos that are in the `half`."""
+    if not len(labels := trials.labels[half]):
         return None
     ridge = KernelRidge(features, labels, int(labels.max()) + 1, blocks)
-    from_half = ridge.without_copies(Neighbours.of(sketched, labels)).argmax(1)
-    return float(np.mean(answers == labels) - np.mean(from_half == labels))
+    from_half = next(ridge.climb(Ladder.of(sketched, labels, trials.groups[half]))).argmax(1)
+    return float(np.mean(trials.answers[half, 0] == labels) - np.mean(from_half == labels))
 
 
 def _progress(gain: float | None) -> Progress | None:

@@ -1,5 +1,6 @@
-"""Cross-validates a ridge head in closed form, with each photo's near-copies left out with it."""
+"""Cross-validates a ridge head in closed form, leaving out more and more of what is near a photo."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -8,57 +9,38 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import embedding_bag, one_hot
 
-from onstream_core.doubt import sketches
 from onstream_core.doubt.assessment import Probe
 from onstream_core.networks.model import Floats
+from onstream_learner.evaluation.grouping import LARGEST
+from onstream_learner.evaluation.held_out import Numbers
 
 PENALTY = 0.05  # in units of one photo's total variance
-MAX_COPIES = 32  # that are left out with a photo, itself included
-# Photos of one class are near-copies if they are nearer than both of these shares: of the mean
-# distance between any two photos, and of the mean distance within a typical class.
-OF_ALL, OF_A_CLASS = 0.22, 0.65
+RUNGS = (0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32)  # photos of its class left out, besides its group
 
 
-class Neighbours(NamedTuple):
-    """Each photo's near-copies. Photos come in bursts, and a copy would give its answer away."""
+class Ladder(NamedTuple):
+    """What is left out with each photo, on each rung. The last photo of its class always stays."""
 
-    copy_distance: float
-    indices: Tensor  # [n, up to MAX_COPIES]: the photo, and then the nearest ones of its class
-    is_copy: Tensor  # the same shape
-    has_others: NDArray[np.bool]  # whether its class has a photo that is not one of its copies
-    nearest_other: Floats  # the distance to the nearest photo, of any class, that is no copy
+    order: Tensor  # [n, any]: the photo, its group, and then its class, nearest first
+    counts: Tensor  # [n, rungs]: how many of those are left out
+    reach: Floats  # [n, rungs]: to the nearest photo of its class that stays, or infinity
+    nearest_other: Floats  # [n]: to the nearest photo of any class that is outside its group
 
     @classmethod
-    def of(cls, sketched: Floats, labels: NDArray[np.int64]) -> "Neighbours":
-        points, classes = torch.from_numpy(sketched), torch.from_numpy(labels)
+    def of(cls, sketched: Floats, labels: Numbers, groups: Numbers) -> "Ladder":
+        """No group may have more than `LARGEST` photos."""
+        points, classes, group = map(torch.from_numpy, (sketched, labels, groups))
         table = (points @ points.T).neg_().add_(1).clamp_min_(0)
-        within = table.masked_fill(classes[:, None] != classes, torch.inf).fill_diagonal_(-1)
-        near, indices = within.topk(min(MAX_COPIES, len(points)), largest=False)
-        is_copy = near <= (limit := _copy_distance(points, classes))
-        table.scatter_(1, indices, torch.where(is_copy, torch.inf, table.gather(1, indices)))
-        has_others = is_copy.sum(1) < classes.bincount()[classes]
-        return cls(limit, indices, is_copy, has_others.numpy(), table.amin(1).numpy())
-
-    @property
-    def weights(self) -> Floats:
-        """Each of k near-copies is worth 1/k of an independent photo."""
-        return (1 / self.is_copy.sum(1)).numpy()
-
-
-def _copy_distance(points: Tensor, classes: Tensor) -> float:
-    """The mean cosine distance within a set of unit vectors follows from their sum."""
-
-    def mean_distance(sums: Tensor, counts: Tensor) -> Tensor:
-        return (counts**2 - sums.square().sum(-1)) / (counts * (counts - 1))
-
-    counts = classes.bincount()
-    if not (has_pair := counts > 1).any():
-        return sketches.SAME
-    sums = torch.zeros(len(counts), points.shape[1], dtype=torch.float64)
-    sums.index_add_(0, classes, points.double())
-    of_all = mean_distance(sums.sum(0), counts.sum())
-    of_a_class = mean_distance(sums[has_pair], counts[has_pair]).median()
-    return max(min(OF_ALL * float(of_all), OF_A_CLASS * float(of_a_class)), sketches.SAME)
+        is_kin = group[:, None] == group
+        nearest_other = table.masked_fill(is_kin, torch.inf).amin(1)
+        table.masked_fill_(classes[:, None] != classes, torch.inf).masked_fill_(is_kin, -1)
+        sizes = is_kin.sum(1, keepdim=True)
+        depth = min(int(sizes.max().clamp_max(LARGEST)) + RUNGS[-1] + 1, len(points))
+        near, order = table.fill_diagonal_(-2).topk(depth, largest=False)
+        last = near.isfinite().sum(1, keepdim=True) - 1
+        counts = (sizes + torch.tensor(RUNGS)).minimum(last).maximum(sizes)
+        reach = near.gather(1, counts.minimum(last)).masked_fill_(counts > last, torch.inf)
+        return cls(order, counts, reach.numpy(), nearest_other.numpy())
 
 
 class KernelRidge:
@@ -92,12 +74,14 @@ class KernelRidge:
         """Each photo's scores [n, classes], from a head that was fitted without it."""
         return (self._targets - self._dual / self._inverse.diagonal()[:, None]).numpy()
 
-    def without_copies(self, neighbours: Neighbours) -> Floats:
-        """The same, from a head that was fitted without the photo and its near-copies."""
-        indices, is_copy = neighbours.indices, neighbours.is_copy
-        identity = torch.eye(indices.shape[1])
-        blocks = self._inverse[indices[:, :, None], indices[:, None]]
-        blocks = torch.where(is_copy[:, :, None] & is_copy[:, None], blocks, identity)
-        shares = torch.linalg.solve(blocks, identity[0].expand(len(blocks), 1, -1).mT)[..., 0]
-        change = embedding_bag(indices, self._dual, per_sample_weights=shares, mode="sum")
-        return (self._targets - change).numpy()
+    def climb(self, ladder: Ladder) -> Iterator[Floats]:
+        """The same on each rung. Each S is a prefix of `order`, so one factor serves them all."""
+        order, places = ladder.order, torch.arange(ladder.order.shape[1])
+        factor = torch.linalg.cholesky(self._inverse[order[:, :, None], order[:, None]])
+        first = (places == 0).float().expand_as(order)[..., None]
+        halfway = torch.linalg.solve_triangular(factor, first, upper=False)
+        is_left_out = places[:, None] < ladder.counts[:, None]
+        shares = torch.linalg.solve_triangular(factor.mT, halfway * is_left_out, upper=True)
+        for weights in shares.permute(2, 0, 1).contiguous():
+            change = embedding_bag(order, self._dual, per_sample_weights=weights, mode="sum")
+            yield (self._targets - change).numpy()

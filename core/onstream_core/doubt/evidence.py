@@ -1,0 +1,91 @@
+"""Weighs what the taught photos and the audits say about one camera's recent photos."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from onstream_core.doubt import sketches
+from onstream_core.doubt.shift import SPAN
+from onstream_core.doubt.trials import Outcomes, Trials
+from onstream_core.doubt.verdicts import UNDECIDED, Judge, Sighting
+from onstream_core.wire.tally import Audit
+
+STAND_INS = 3  # for each photo, or more while few different ones have come:
+STAND_INS_IN_ALL = 300
+LATEST_AUDITS = 20  # of answers that would be sure. A few wrong ones among them withdraw `sure`.
+
+
+class Evidence(NamedTuple):
+    scenes: int = 0  # photos that are no near-copies of each other
+    stand_ins: Outcomes = Outcomes()  # for the accuracy
+    audits: Outcomes = Outcomes()  # as the model in service would answer them
+    sure_from: dict[int, float] = {}  # the least margin, by class
+    is_refuted: bool = False  # by audits
+
+    @classmethod
+    def weigh(cls, judge: Judge, sightings: Sequence[Sighting], audits: Sequence[Audit]) -> Self:
+        trials, promise, scenes = judge.trials, judge.promise, _scenes(judge, sightings)
+        audited = _answer_again(trials if judge.model.frozen else None, audits)
+        if not trials:
+            return cls(scenes, audits=audited)
+        # The other photos get no `sure` whatever their margins are.
+        known = [s for s in sightings if judge.novelty(s.margin, s.place.distances[0]) <= UNDECIDED]
+        each = max(STAND_INS, STAND_INS_IN_ALL // max(scenes, 1))
+        everyone = trials.at(trials.keys, np.zeros(len(trials.keys), np.float32))
+        if not sightings:
+            outcomes = newest = everyone
+        else:
+            outcomes = Outcomes.join([_stand_ins(trials, known, each), *[audited] * STAND_INS])
+            newest = _stand_ins(trials, known[-SPAN:], each)
+        least = max(promise.proven_from(outcomes), promise.kept_from(newest))
+        is_refuted = promise.is_broken(_would_be_sure(judge, audits, least))
+        sure_from = {}
+        for answer in [] if is_refuted or math.isinf(least) else np.unique(everyone.answers).tolist():
+            own = outcomes if answer in outcomes.answers else everyone
+            sure_from[answer] = max(least, promise.kept_from(own.take(own.answers == answer)))
+        return cls(scenes, _stand_ins(trials, sightings, STAND_INS), audited, sure_from, is_refuted)
+
+
+def _scenes(judge: Judge, sightings: Sequence[Sighting]) -> int:
+    points = np.array([seen.sketch for seen in sightings], np.float32).reshape(-1, sketches.WIDTH)
+    are_copies = sketches.distances(points, points) <= judge.copy_distance / 2
+    return len(points) - int(np.tril(are_copies, -1).any(1).sum())
+
+
+def _stand_ins(trials: Trials, sightings: Sequence[Sighting], each: int) -> Outcomes:
+    """Each photo's nearest taught ones, answered from as far away as they are from it."""
+    if not sightings:
+        return Outcomes()
+    keys = np.array([seen.place.keys[:each] for seen in sightings])
+    distances = np.array([seen.place.distances[:each] for seen in sightings])
+    return trials.at(keys.ravel(), np.minimum(distances, distances[:, STAND_INS - 1, None]).ravel())
+
+
+def _answer_again(trials: Trials | None, audits: Sequence[Audit]) -> Outcomes:
+    """The model has learned since. So an audit's trial counts, and only without one its answer."""
+    keys = np.array([audit.key for audit in audits], np.int64)
+    is_tried = np.zeros(len(keys), bool)
+    if trials:
+        is_tried = ((rows := trials.find(keys)) >= 0) & (trials.answers[rows, 0] >= 0)
+    served = Outcomes(
+        np.full(len(keys), -1),
+        np.array([audit.margin for audit in audits], np.float32),
+        np.array([audit.right for audit in audits], bool),
+        np.array([~audit.number for audit in audits], np.int64),
+    ).take(~is_tried)
+    if not trials:
+        return served
+    return Outcomes.join([served, trials.at(keys[is_tried], np.zeros(is_tried.sum(), np.float32))])
+
+
+def _would_be_sure(judge: Judge, audits: Sequence[Audit], least: float) -> NDArray[np.bool]:
+    """Whether each was right, as it was served."""
+    right = [
+        audit.right
+        for audit in audits
+        if audit.margin >= least and judge.novelty(audit.margin, audit.distance) <= UNDECIDED
+    ]
+    return np.array(right[-LATEST_AUDITS:], bool)
