@@ -8,13 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onstream_core.doubt import sketches
-from onstream_core.doubt.shift import SPAN
+from onstream_core.doubt.shift import SPAN, may_be_shifting
 from onstream_core.doubt.trials import Outcomes, Trials
 from onstream_core.doubt.verdicts import UNDECIDED, Judge, Sighting
 from onstream_core.wire.tally import Audit
 
 STAND_INS = 3  # for each photo, or more while few different ones have come:
 STAND_INS_IN_ALL = 300
+MATCH = 1.0
 LATEST_AUDITS = 20  # of answers that would be sure. A few wrong ones among them withdraw `sure`.
 
 
@@ -39,8 +40,10 @@ class Evidence(NamedTuple):
             outcomes = newest = everyone
         else:
             outcomes = Outcomes.join([_stand_ins(trials, known, each), *[audited] * STAND_INS])
-            newest = _stand_ins(trials, known[-SPAN:], each)
-        least = max(promise.proven_from(outcomes), promise.kept_from(newest))
+            newest = _stand_ins(trials, known[-SPAN:], max(STAND_INS, each // 10))
+        least = max(promise.proven_from(outcomes), *map(promise.kept_from, (outcomes, newest)))
+        if may_be_shifting(sightings):
+            least = math.inf
         is_refuted = promise.is_broken(_would_be_sure(judge, audits, least))
         sure_from = {}
         for answer in [] if is_refuted or math.isinf(least) else np.unique(everyone.answers).tolist():
@@ -61,7 +64,7 @@ def _stand_ins(trials: Trials, sightings: Sequence[Sighting], each: int) -> Outc
         return Outcomes()
     keys = np.array([seen.place.keys[:each] for seen in sightings])
     distances = np.array([seen.place.distances[:each] for seen in sightings])
-    return trials.at(keys.ravel(), np.minimum(distances, distances[:, STAND_INS - 1, None]).ravel())
+    return trials.at(keys.ravel(), (MATCH * distances[:, 0]).repeat(keys.shape[1]))
 
 
 def _answer_again(trials: Trials | None, audits: Sequence[Audit]) -> Outcomes:

@@ -19,7 +19,7 @@ class Promise(NamedTuple):
 
     def proven_from(self, outcomes: Outcomes) -> float:
         """The lowest margin from which they show that answers keep the promise, or infinity."""
-        ranked = outcomes.by_margin()
+        ranked = outcomes.thinned().by_margin()
         lows = wilson(_running_share(ranked.right), effective_sizes(ranked.groups), -Z_90)
         return _last_margin(ranked.margins, lows >= self.precision)
 

@@ -6,12 +6,12 @@ import numpy as np
 
 from onstream_core.doubt.verdicts import UNDECIDED, Judge, Sighting
 
-SPAN, FEWEST = 40, 20  # of the newest photos
+SPAN, FEWEST, GLIMPSE = 40, 20, 10  # of the newest photos
 # A shift begins above either of these, and ends below a share `RELEASE` of both:
 AGREEMENT = 0.055  # between the offsets of two photos, as a cosine
 UNKNOWN = 0.6  # as a share of the photos
 RELEASE = 0.7
-SHORTEST_OFFSET = 0.15  # as a cosine distance. Daylight alone moves all photos one way, but less.
+SHORTEST_OFFSET = 0.25  # as a cosine distance. Daylight alone moves all photos one way, but less.
 
 
 def is_shifted(judge: Judge, sightings: Sequence[Sighting], *, was_shifted: bool) -> bool:
@@ -20,6 +20,11 @@ def is_shifted(judge: Judge, sightings: Sequence[Sighting], *, was_shifted: bool
     novelties = [judge.novelty(seen.margin, seen.place.distances[0]) for seen in newest]
     strength = max(agreement(newest) / AGREEMENT, np.mean(np.greater(novelties, UNDECIDED)) / UNKNOWN)
     return bool(strength > (RELEASE if was_shifted else 1))
+
+
+def may_be_shifting(sightings: Sequence[Sighting]) -> bool:
+    """An early sign, which a burst can give too. It only holds `sure` back."""
+    return bool(sightings) and agreement(sightings[-GLIMPSE:]) > 2 * AGREEMENT
 
 
 def agreement(sightings: Sequence[Sighting]) -> float:

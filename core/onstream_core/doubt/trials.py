@@ -9,9 +9,12 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from onstream_core.doubt.accuracy import places_in_group
 from onstream_core.networks.model import Floats
 
 Numbers = NDArray[np.int64]
+
+MOST_OF_A_GROUP = 6
 
 
 class Outcomes(NamedTuple):
@@ -28,6 +31,10 @@ class Outcomes(NamedTuple):
 
     def take(self, chosen: NDArray[Any]) -> Self:
         return self._make(column[chosen] for column in self)
+
+    def thinned(self) -> Self:
+        """The last few of each group, so that one common scene does not outweigh all others."""
+        return self.take(places_in_group(self.groups[::-1])[::-1] < MOST_OF_A_GROUP)
 
     def by_margin(self) -> Self:
         return self.take(np.argsort(-self.margins, kind="stable"))

@@ -17,6 +17,8 @@ OF_ALL, OF_A_CLASS = 0.22, 0.65
 # rest of their class is this many times as far as their longest link, which is under this share
 # of the mean distance.
 GAP, LONGEST_LINK = 1.2, 0.5
+# Either way, other classes are this many times as far. Otherwise the photos only share a style.
+OTHER_CLASSES = 1.3
 
 
 class Groups(NamedTuple):
@@ -32,10 +34,12 @@ class Groups(NamedTuple):
         near = min(OF_ALL * spread, OF_A_CLASS * float(np.median(spreads or [0])))
         copy_distance, groups = max(near, sketches.SAME), np.unique_inverse(given).inverse_indices
         for members in classes:
-            table = sketches.distances(sketched[members], sketched[members])
-            for cluster, link, gap in _clusters(table):
+            table = sketches.distances(sketched[members], sketched)
+            to_others = np.delete(table, members, 1).min(1, initial=1)
+            for cluster, link, gap in _clusters(table[:, members]):
                 is_tight = GAP * link < gap < np.inf and link < LONGEST_LINK * spread
-                if link <= copy_distance or is_tight:
+                is_apart = OTHER_CLASSES * link < to_others[cluster].min()
+                if link <= sketches.SAME or (is_apart and (link <= copy_distance or is_tight)):
                     joined = np.flatnonzero(np.isin(groups, groups[members[cluster]], kind="table"))
                     if len(joined) <= LARGEST:
                         groups[joined] = groups[joined[0]]
