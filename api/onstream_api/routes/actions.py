@@ -44,12 +44,11 @@ def create_router(context: Context) -> APIRouter:
 
     def summary(action: Action) -> dict[str, Any]:
         has_effect = bool(action.photos or action.class_changes)
-        state = "done" if has_effect or not action.refused else "refused"
-        refused = [Refused(id=entry.id, detail=entry.detail) for entry in action.refused]
-        if action.awaits_until and not (has_effect or action.offsets):
-            state = QUEUED if time.time() < action.awaits_until else "refused"
-            refused += [Refused(id=None, detail=NEVER_MATCHED)] * (state != QUEUED)
-        elif not context.monitor.has_learned(action.log, action.offsets):
+        now, awaited = time.time(), action.awaited.items()
+        lost = [Refused(id=name, detail=NEVER_MATCHED) for name, until in awaited if until <= now]
+        refused = [Refused(id=entry.id, detail=entry.detail) for entry in action.refused] + lost
+        state = "done" if has_effect or not refused else "refused"
+        if len(lost) < len(awaited) or not context.monitor.has_learned(action.log, action.offsets):
             state = QUEUED
         fields = "id", "kind", "time", "photos", "label", "into", "undoes", "undone_by"
         return {name: getattr(action, name) for name in fields} | {

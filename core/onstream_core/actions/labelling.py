@@ -49,7 +49,7 @@ class LateLabel:
                 return self._teach(writer, transaction, photo)
             check_room({self.label}, transaction)
             self._leave_to_the_join(writer)
-            self._open(writer, transaction).awaits_until = time.time() + window
+            self._open(writer, transaction).awaited[self.id] = time.time() + window
             return None
 
         with suppress(LibraryError):

@@ -74,7 +74,7 @@ class Undo:
             return "it was already undone" if self.was_undone else None
         reasons = [f"{c.id!r} ({c.detail})" if c.id else c.detail for c in self.changed]
         more = f", and {len(reasons) - NAMED:,} more" if len(reasons) > NAMED else ""
-        return f"left as it is, since it was changed again: {'; '.join(reasons[:NAMED])}{more}"
+        return f"left as it is now: {'; '.join(reasons[:NAMED])}{more}"
 
     def _plan(self, action_id: str, transaction: Transaction) -> None:
         if not (action := transaction.history.get(action_id)):
@@ -87,6 +87,9 @@ class Undo:
             self.was_undone = True
             return
         self._undoes = action.id
+        for name, until in action.awaited.items():
+            if time.time() < until:
+                self._leave(name, None, "its label is still waiting for its prediction")
         for change in reversed(action.class_changes):
             self._send(transaction, *self._inverse(change, transaction))
         changes = dict(transaction.history.changes(action))

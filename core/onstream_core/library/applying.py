@@ -59,8 +59,8 @@ def apply(transaction: Transaction, entry: Entry, log: str, offsets: dict[int, i
     if action:
         action.log, action.offsets = log, action.offsets | {entry.partition: entry.offset + 1}
         transaction.has_changed = True
+        action.awaited.pop(name := (entry.record.key or b"").decode(errors="replace"), None)
         if decision.detail and decision.outcome not in (Outcome.LEARNED, Outcome.CORRECTED):
-            name = (entry.record.key or b"").decode(errors="replace")
             history.refuse(action, name or None, decision.detail)
     return decision
 

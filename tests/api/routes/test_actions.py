@@ -1,11 +1,14 @@
 """Actions and their undoing over HTTP. The learner runs only when a test says so."""
 
+import time
+
 import pytest
 
 from api_client import Api, report
 from libraries import labels
 from onstream_core.wire.messages import Topic
 from onstream_core.wire.records import Split
+from review import prediction
 from support import END, png, records
 
 
@@ -84,6 +87,22 @@ def test_an_undo_that_is_sent_again_changes_nothing(api, library):
     again = undo(api, first)
     assert (again["restored"], again["detail"]) == (0, "it was already undone")
     assert labels(library) == {"0": "bee"}
+
+
+def test_a_label_without_a_prediction_is_not_hidden_by_the_rest_of_its_action(
+    api, bus, counts, monkeypatch
+):
+    bus.publish(Topic.PREDICTIONS, [prediction("asked", 1)])
+    for name in "asked", "lost":
+        post(api, "/feedback?action=group", id=name, label="ant")
+    assert counts() == {"ant": 1}
+    assert api.get("/actions/group").json()["state"] == "queued"
+    reply = undo(api, "group")
+    assert (reply["restored"], [entry["id"] for entry in reply["changed"]]) == (1, ["lost"])
+    later = time.time() + 73 * 3600
+    monkeypatch.setattr(time, "time", lambda: later)
+    group = api.get("/actions/group").json()
+    assert (group["state"], [entry["id"] for entry in group["refused"]]) == ("done", ["lost"])
 
 
 def test_a_removal_is_not_undone_and_an_unknown_action_is_not_found(api):
