@@ -138,8 +138,12 @@ def advice(config: LibraryConfig) -> str:
         "--set library_images=": library.library_images,
         "--set topic_prefix=": prefix,
     }
-    options = [flag + shlex.quote(hide_secrets(place)) for flag, place in places.items() if place]
-    return f"run `onstream repair {' '.join(options)}`, and add a backup's folder if you have one"
+    given = {option: place for option, place in places.items() if place}
+    secret = [option for option, place in given.items() if hide_secrets(place) != place]
+    shown = [option + shlex.quote(place) for option, place in given.items() if option not in secret]
+    rest = "".join(f" with your {option.strip(' =')}" for option in secret)
+    command = " ".join(["onstream repair", *shown])
+    return f"run `{command}`{rest}, and add a backup's folder if you have one"
 
 
 def _size(library: Library) -> int:

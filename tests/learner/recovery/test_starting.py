@@ -148,7 +148,8 @@ def test_without_images_or_checkpoints_the_start_names_the_command_that_helps(pl
     with pytest.raises(LibraryError, match=r"lacks \d+ images") as refusal:
         state.learn()
     assert state.served() == served
-    assert "images could not be found" in follow_advice(refusal.value)
+    login = ["--library", place["library"]] if "with your --library" in str(refusal.value) else []
+    assert "images could not be found" in follow_advice(refusal.value, *login)
     state.learn([END])
     assert state.counts() == library.counts()
     assert 29 <= library.totals().samples < 59
