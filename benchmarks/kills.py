@@ -49,6 +49,14 @@ SETTINGS = {
     "port": 0,
 }
 COMMANDS = {"API": "serve", "learner": "learn", "join": "join"}
+PRELOADED = [
+    *(f"onstream_{name}.service" for name in ("api", "learner", "join")),
+    "onstream.cli.main",
+    "onstream_bench.live",
+    "torch._dynamo",  # torch imports it on first use, which takes most of a learner's start.
+    "torch.onnx",
+    "torch.utils.flop_counter",
+]
 WRITES_BETWEEN_KILLS = 10  # at least
 LONGEST_GAP = 1.0  # seconds from the last of those to the next kill
 PAUSE = 0.1  # seconds between one client's writes
@@ -323,8 +331,7 @@ def main() -> None:
     parser.add_argument("--library", help="PostgreSQL's URL, in place of SQLite")
     given = parser.parse_args()
     multiprocessing.set_start_method("forkserver")
-    services = [f"onstream_{name}.service" for name in ("api", "learner", "join")]
-    multiprocessing.set_forkserver_preload(["onstream.cli.main", "onstream_bench.live", *services])
+    multiprocessing.set_forkserver_preload(PRELOADED)
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         values = SETTINGS | {"state": f"{folder}/state", "topic_prefix": uuid.uuid4().hex}
         values |= {name: url for name in ("bus", "library") if (url := getattr(given, name))}
