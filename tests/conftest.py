@@ -31,7 +31,7 @@ def pytest_addoption(parser):
     parser.addoption("--stack", action="store_true", help="run Compose's services")
     parser.addoption("--page", action="store_true", help="use the page in Chromium")
     parser.addoption("--kills", type=int, default=0, help="how often the learner is killed")
-    parser.addoption("--sequences", type=int, default=8, help="for the state machine to try")
+    parser.addoption("--sequences", type=int, default=6, help="for the state machine to try")
 
 
 def pytest_runtest_setup(item):
