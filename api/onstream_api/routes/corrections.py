@@ -59,7 +59,8 @@ def create_router(context: Context) -> APIRouter:
         edit = partial(correcting.remove, sample_id=id, undo=undo)
         reply = await correct(edit, action, wait, response)
         notes = reply["detail"], await to_thread.run_sync(context.erasure_note)
-        return Written(id=id, **reply | {"detail": "; ".join(filter(None, notes)) or None})
+        reply["detail"] = "; ".join(filter(None, notes)) or None
+        return Written(id=id, **reply)
 
     @router.post("/classes/merge", **write_route(Merged, bodies.json_schema(Merge)))
     async def merge(
