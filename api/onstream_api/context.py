@@ -33,7 +33,6 @@ from onstream_core.errors import StateError
 from onstream_core.library.following import Follower
 from onstream_core.library.reading import Library
 from onstream_core.snapshots.store import Snapshot, SnapshotStore
-from onstream_core.wire.records import check_class_count, clean_label
 
 T = TypeVar("T")
 
@@ -76,21 +75,13 @@ class Context:
         """Call `edit` on another thread, to write a part of the action of this id, or a new one."""
 
         def write() -> T:
-            writer = Writer(self._follower, self.library, self.limits, action)
+            writer = Writer(self._follower, self.library, self.limits, action, self.monitor.report)
             with self.write_gate.open(samples=True):
                 result = edit(writer)
             self.monitor.lag_counter.add_published(writer.published)
             return result
 
         return await to_thread.run_sync(write)
-
-    def checked_label(self, text: str) -> str:
-        """Without a library, this is the only check of the number of classes before the log."""
-        label, report = clean_label(text, self.limits), self.monitor.report
-        known = {entry.name for entry in report.classes}
-        if label not in known and label not in report.other_labels:
-            check_class_count(len(known) + 1, self.limits)
-        return label
 
     def end_waits(self) -> None:
         """End the streams and the waits for the learner, so that the server can stop."""

@@ -29,6 +29,7 @@ class Event(Struct, array_like=True):
     image: str = ""  # a short hash of a prediction's
     action: str = ""  # the id of the action that a label is a part of
     has_reviewer: bool = False  # whether a label was given through the review queue
+    is_taught: bool = False  # whether the API has already carried a label out
 
 
 class PublishSample(NamedTuple):
@@ -108,12 +109,16 @@ class Matcher:
         if not (previous := row.label):
             row.label = label
             self._match(key, row)
+        elif label.is_taught:
+            row.label = label
         elif row.prediction and _is_for_another_image(label, row.prediction, row.other_predictions):
             self._actions.append(RejectLabel(key, label, ID_IS_TAKEN))
         elif previous.class_name == label.class_name:
             outcomes["repeated"] += 1
-            if label.action and row.prediction:  # The API found no sample, so it may be undone.
+            if row.prediction and (label.action or previous.action):  # It may have been undone.
                 self._publish(key, row.prediction, label)
+        elif label.has_reviewer and row.prediction:  # The library keeps the first, if it stands.
+            self._publish(key, row.prediction, label)
         else:
             row.label = label
             outcomes["changed"] += 1
@@ -152,7 +157,8 @@ class Matcher:
             while prediction.time > label.time and row.other_predictions:
                 prediction = row.prediction = row.other_predictions.pop()
             row.other_predictions = []
-            self._publish(key, prediction, label)
+            if not label.is_taught:
+                self._publish(key, prediction, label)
 
     def _publish(self, key: str, prediction: Event, label: Event) -> None:
         delay = max(label.time - prediction.time, 0)
@@ -169,7 +175,7 @@ class Matcher:
     def _drop(self, key: str, when: str) -> None:
         row = self._rows.pop(key)
         self._changed.add(key)
-        if row.label and not row.prediction:
+        if row.label and not (row.prediction or row.label.is_taught):
             reason = f"no prediction had this id {when}: check the id, or raise that setting"
             self._actions.append(RejectLabel(key, row.label, reason))
 

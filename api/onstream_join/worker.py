@@ -175,6 +175,7 @@ class Worker:
                 self._queue(Topic.LABELS, Record(b"", key.encode(), routed))
             else:
                 event = Event(entry.offset, when, label, action=action, has_reviewer=bool(reviewer))
+                event.is_taught = feedback.TAUGHT in record.headers
                 self._matcher.add_label(key, event)
 
     def _expire(self, now: float) -> None:
@@ -221,7 +222,12 @@ class Worker:
                 self._queue(Topic.SAMPLES, mark(relabel.record()))
             case RejectLabel(key, label, reason):
                 record = mark(Record(b"", key.encode(), {"label": label.class_name.encode()}))
-                self._reject(Entry(record, self._partition, label.offset), reason)
+                if label.action:  # The library tells its sender, and the learner rejects it.
+                    record.headers["refused"] = reason.encode()
+                    self._state.counts.outcomes["rejected"] += 1
+                    self._queue(Topic.SAMPLES, record)
+                else:
+                    self._reject(Entry(record, self._partition, label.offset), reason)
 
     def _image(self, key: str, offset: int) -> bytes | None:
         try:

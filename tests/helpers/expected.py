@@ -137,7 +137,7 @@ class Expected:
         if action.is_undone:
             return changed
         for (kind, subject), (before, after) in action.changes.items():
-            if (now := self._state.get((kind, subject))) == after:
+            if (now := self._state.get((kind, subject))) == after and not self._is_lost(before):
                 self._set(kind, subject, before)
             elif now != before and (now, before) != (REMOVED, None):
                 changed.add(subject)
@@ -145,6 +145,13 @@ class Expected:
             own.undoes = action
             action.mark(undone=True)
         return changed
+
+    def _is_lost(self, photo):
+        """Whether another class has taken the name of the one that it would go back to."""
+        if not isinstance(photo, Decision) or photo.retired:
+            return False
+        labels = self._state["name", photo.given], self._name(photo.given)
+        return all(self._final(self._class(n)) is not self._final(photo.given) for n in labels)
 
     def _set(self, kind, subject, value):
         key, changes = (kind, subject), self.actions[-1].changes

@@ -26,6 +26,7 @@ from onstream_core.library.rows import Action, Kind
 from onstream_core.wire.receipts import Outcome
 
 PAGE_SIZE, LARGEST_PAGE = 50, 500
+MAX_SAMPLES = 10_000  # that are listed with one action
 NEVER_MATCHED = "no prediction with an image was found for this label: see the topic `rejects`"
 
 
@@ -70,12 +71,13 @@ def create_router(context: Context) -> APIRouter:
 
     @router.get("/actions/{id:path}")
     def action(id: str) -> ActionDetails:
-        """One action, with its samples as it left them."""
+        """One action, with up to 10,000 of its samples as it left them."""
         library = require(context.library)
         with library.database.reading() as (connection, info):
             if not (found := read_action(connection, action_id(id, context.limits))):
                 raise no_such_action(id)
-            rows = [change.after for _, change in read_changes(connection, found) if change.after]
+            changes = read_changes(connection, found, limit=MAX_SAMPLES)
+        rows = [change.after for _, change in changes if change.after]
         names, now = class_names(info).names, library.get_many([row.id for row in rows])
         samples = [
             ActionSample(id=row.id, label=names[row.label], split=now.get(row.id, row).split)

@@ -24,6 +24,7 @@ from onstream_core.wire import feedback as records
 from onstream_core.wire.records import (
     Sample,
     Split,
+    clean_label,
     clean_name,
     content_id,
 )
@@ -42,7 +43,7 @@ def create_router(context: Context) -> APIRouter:
     async def read_sample(
         request: Request, label: str, given_id: str | None, split: Split | None
     ) -> Sample:
-        label = context.checked_label(label)
+        label = clean_label(label, limits)
         data = await context.bodies.image(request)
         name = clean_name(given_id, "id", limits) if given_id else content_id(data)
 

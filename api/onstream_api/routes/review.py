@@ -26,7 +26,7 @@ from onstream_core.actions import labelling, writer
 from onstream_core.doubt.report import ModelReport
 from onstream_core.errors import ChoiceError, SampleError
 from onstream_core.library.waiting import WaitingPhoto
-from onstream_core.wire.records import clean_name
+from onstream_core.wire.records import clean_label, clean_name
 
 PAGE_SIZE, LARGEST_PAGE = 20, 100
 PREVIEW_SIDE = 320
@@ -107,7 +107,7 @@ def create_router(context: Context) -> APIRouter:
         with refusing_as_the_learner(wait):
             label = labelling.LateLabel(
                 clean_name(str(given.id), "id", limits),
-                context.checked_label(str(given.label)),
+                clean_label(str(given.label), limits),
                 clean_name(given.reviewer, "reviewer", limits) if given.reviewer else "",
             )
             edit = partial(label.give, window=context.monitor.join_window)

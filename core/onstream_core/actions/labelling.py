@@ -8,7 +8,7 @@ from onstream_core.actions.correcting import relabel_record, trained_label
 from onstream_core.actions.teaching import check_sample
 from onstream_core.actions.writer import Writer, Written
 from onstream_core.corrections.rules import Decision, check_room
-from onstream_core.errors import ChoiceError, ConflictError, LibraryError
+from onstream_core.errors import BusError, ChoiceError, ConflictError, LibraryError
 from onstream_core.library import scoring, waiting
 from onstream_core.library.files import sha256_of
 from onstream_core.library.rows import Action, Kind, SampleRow
@@ -39,7 +39,13 @@ class LateLabel:
         """Without its `photo`, the label is left to the join, which has `window` seconds."""
         if photo and not photo.image:
             raise ConflictError(feedback.IMAGE_NOT_RECORDED)
+        written = self._write(writer, photo, window)
+        if writer.published:  # A Kafka client may yet change the label, which the join must notice.
+            with suppress(BusError):
+                self._send_to_the_join(writer, is_taught=True)
+        return written
 
+    def _write(self, writer: Writer, photo: WaitingPhoto | None, window: float) -> Written:
         def edit(transaction: Transaction) -> Written | None:
             if sample := transaction.get(key := id_key(self.id)):
                 return self._give_again(writer, transaction, sample)
@@ -48,7 +54,7 @@ class LateLabel:
             if photo:
                 return self._teach(writer, transaction, photo)
             check_room({self.label}, transaction)
-            self._leave_to_the_join(writer)
+            self._send_to_the_join(writer)
             self._open(writer, transaction).awaited[self.id] = time.time() + window
             return None
 
@@ -56,10 +62,11 @@ class LateLabel:
             return writer.transact(edit, PATIENCE) or Written(writer.action)
         if writer.published:
             return writer.written._replace(decision=None)
+        writer.check_reported_room(self.label)
         if photo:
             record = self._served(photo).sample(self.id, photo.image, self.label)
             return writer.publish(None, [record], checked=False)
-        self._leave_to_the_join(writer)
+        self._send_to_the_join(writer)
         return Written(writer.action)
 
     def _teach(self, writer: Writer, transaction: Transaction, photo: WaitingPhoto) -> Written:
@@ -99,8 +106,9 @@ class LateLabel:
         asked, was_doubted = photo.prediction, bool(self.reviewer) and photo.reason != Reason.AUDIT
         return Served(asked.answer, max(time.time() - asked.time, 0), asked.scores, was_doubted)
 
-    def _leave_to_the_join(self, writer: Writer) -> None:
+    def _send_to_the_join(self, writer: Writer, *, is_taught: bool = False) -> None:
         record = feedback.label(self.id, self.label, time.time(), self.reviewer, writer.action)
+        record.headers.update({feedback.TAUGHT: b"1"} if is_taught else {})
         writer.bus.publish(Topic.LABELS, [record])
 
     def _open(self, writer: Writer, transaction: Transaction) -> Action:

@@ -7,7 +7,7 @@ from onstream_core.library.files import sha256_of
 from onstream_core.library.schema import samples
 from onstream_core.library.transaction import Transaction
 from onstream_core.wire.receipts import Outcome
-from onstream_core.wire.records import Sample, id_key, parse
+from onstream_core.wire.records import Record, Sample, id_key, parse
 
 MAX_COPIES = 100  # of one image, under other ids, that are compared with a new sample
 
@@ -20,7 +20,11 @@ def teach(writer: Writer, sample: Sample) -> Written:
             return Written(writer.action, None, repeat)
         return writer.publish(transaction, [sample.record()])
 
-    return writer.write(edit, sample.record, patience=0)
+    def unchecked() -> Record:
+        writer.check_reported_room(sample.label)
+        return sample.record()
+
+    return writer.write(edit, unchecked, patience=0)
 
 
 def check_sample(sample: Sample, transaction: Transaction) -> Decision | None:

@@ -86,6 +86,9 @@ class Undo:
         if action.undone_by:
             self.was_undone = True
             return
+        own = transaction.history.get(self._writer.action)
+        if own and own.undoes not in (None, action.id):
+            raise ConflictError(f"{own.id!r} has undone another action: leave out ?action=")
         self._undoes = action.id
         for name, until in action.awaited.items():
             if time.time() < until:
@@ -120,12 +123,38 @@ class Undo:
         if change.kind is Kind.RENAME:
             return self._rename_back(change, transaction)
         if change.kind is not Kind.MERGE:
-            return [*_put_aliases_back(change, transaction)]
-        if number in names.merged and names.find(label) == number:
-            return [_unmerge(number, transaction)]
-        if number in names.merged:
+            return [*self._put_aliases_back(change, transaction)]
+        if number in names.merged and names.find(label) != number:
             self._leave(None, label, f"another class is named {label!r} now")
+        elif number in names.merged and not self._leads_elsewhere(label, change, transaction):
+            return [_unmerge(number, transaction)]
         return []
+
+    def _put_aliases_back(
+        self, change: ClassChange, transaction: Transaction
+    ) -> Iterator[Correction]:
+        """An unmerged label is merged again. Any other that is a class by now stays one."""
+        for alias, target in change.aliases.items():
+            if self._leads_elsewhere(alias, change, transaction):
+                continue
+            name = None if target is None else _name(target, transaction)
+            if target is not None and not name:
+                self._leave(None, alias, f"the class that {alias!r} stood for has lost its name")
+            elif name != alias and not transaction.has_class(alias):
+                yield Unmerge(alias, name)
+            elif name and name != alias == change.label:
+                yield Retire(alias, name)
+
+    def _leads_elsewhere(self, label: str, change: ClassChange, transaction: Transaction) -> bool:
+        """Whether a later action has made `label` stand for another class. If so, it is named."""
+        names, ends = (
+            transaction.names,
+            (change.aliases.get(label), change.aliases_after.get(label)),
+        )
+        known = {number for end in ends if end is not None for number in names.path(end)}
+        if is_moved := names.target(label) not in {None, *known}:
+            self._leave(None, label, f"{label!r} stands for {names.canonical(label)!r} now")
+        return is_moved
 
     def _rename_back(self, change: ClassChange, transaction: Transaction) -> list[Correction]:
         names, old, new = transaction.names, change.label, str(change.into)
@@ -239,26 +268,21 @@ def _unmerge(number: int, transaction: Transaction) -> Unmerge:
     return Unmerge(names.names[number], along=tuple(names.aliases_of(number)))
 
 
-def _put_aliases_back(change: ClassChange, transaction: Transaction) -> Iterator[Correction]:
-    """A label that was unmerged is merged again. Any other that is a class by now stays one."""
-    for alias, target in change.aliases.items():
-        name = None if target is None else _name(target, transaction)
-        if name != alias and not transaction.has_class(alias):
-            yield Unmerge(alias, name)
-        elif name and name != alias == change.label:
-            yield Retire(alias, name)
-
-
-def _name(number: int, transaction: Transaction) -> str:
-    """The name of the class that this one is now a part of."""
-    return transaction.names.names[transaction.names.resolve(number)]
+def _name(number: int, transaction: Transaction) -> str | None:
+    """The name of the class that this one is now a part of, unless another class has taken it."""
+    name = transaction.names.names[transaction.names.resolve(number)]
+    return name if _leads_to(name, number, transaction) else None
 
 
 def _given_label(row: SampleRow, transaction: Transaction) -> str | None:
     """A label that leads to the class that the sample was given, if there still is one."""
-    names = transaction.names
-    own, final = names.names[row.given], _name(row.given, transaction)
-    return next((label for label in (own, final) if names.canonical(label) == final), None)
+    own = transaction.names.names[row.given]
+    return own if _leads_to(own, row.given, transaction) else _name(row.given, transaction)
+
+
+def _leads_to(label: str, number: int, transaction: Transaction) -> bool:
+    names, found = transaction.names, transaction.names.find(label)
+    return found is not None and names.resolve(found) == names.resolve(number)
 
 
 def _is_astray(row: SampleRow, transaction: Transaction) -> bool:

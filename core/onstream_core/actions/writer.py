@@ -17,10 +17,10 @@ from onstream_core.errors import BusError, LibraryError, NoLibraryError, SampleE
 from onstream_core.library.following import Follower
 from onstream_core.library.reading import Library, require
 from onstream_core.library.transaction import Transaction
-from onstream_core.wire.messages import Topic
+from onstream_core.wire.messages import Report, Topic
 from onstream_core.wire.origin import LONGEST_ACTION_ID, Origin
 from onstream_core.wire.receipts import with_ticket
-from onstream_core.wire.records import Record, clean_name
+from onstream_core.wire.records import Record, check_class_count, clean_name
 
 T = TypeVar("T")
 
@@ -37,9 +37,15 @@ class Writer:
     """One for each request. Its writes are all a part of one action."""
 
     def __init__(
-        self, follower: Follower, library: Library | None, limits: Limits, action: str | None = None
+        self,
+        follower: Follower,
+        library: Library | None,
+        limits: Limits,
+        action: str | None = None,
+        report: Report | None = None,
     ) -> None:
         self.bus: Bus = follower.bus
+        self._report = report or Report()
         self.limits, self._follower, self._library = limits, follower, library
         self.action = action_id(action, limits) if action else uuid.uuid4().hex[:16]
         self.published = 0  # records
@@ -70,6 +76,12 @@ class Writer:
             if self.published > published:
                 return self.written._replace(decision=None)
         return self.publish(None, [unchecked()], checked=False)
+
+    def check_reported_room(self, label: str) -> None:
+        """Without the library, only the learner's last report says how many classes there are."""
+        known = {entry.name for entry in self._report.classes}
+        if label not in known and label not in self._report.other_labels:
+            check_class_count(len(known) + 1, self.limits)
 
     def publish(
         self,

@@ -166,8 +166,9 @@ class Application:
             transaction.put(id_key(row.id), new)
         if action := transaction.action:
             aliases = {label: n for label, n in before.items() if n != names.target(label)}
+            after = {label: names.target(label) for label in aliases}
             action.class_changes.append(
-                ClassChange(_kind_of(change), number, change.label, change.into, aliases)
+                ClassChange(_kind_of(change), number, change.label, change.into, aliases, after)
             )
             action.undone_by = None
 

@@ -16,7 +16,7 @@ from onstream_core.bus import Bus
 from onstream_core.bus.truncation import resume_offset
 from onstream_core.config.limits import Limits
 from onstream_core.corrections.rules import Decision
-from onstream_core.errors import OffsetError, SampleError, UnreadableError
+from onstream_core.errors import BusError, LibraryError, OffsetError, SampleError, UnreadableError
 from onstream_core.library import schema
 from onstream_core.library.applying import apply, thumbnail_of
 from onstream_core.library.files import sha256_of
@@ -49,6 +49,7 @@ class Follower:
         """A transaction that begins by applying records, and whether it has reached their end."""
         with writing(library, limits) as transaction:
             yield transaction, self.follow(transaction)
+            self._publish_rejects(transaction.rejects)
         self.cursors = transaction.cursors
 
     def follow(self, transaction: Transaction) -> bool:
@@ -130,9 +131,16 @@ class Follower:
         decision = apply(transaction, entry, self.bus.identity, offsets)
         # The learner rejects every other bad record, but does not know each id's image and label.
         if decision.outcome is Outcome.CONFLICT:
-            self.bus.publish(Topic.REJECTS, [entry.rejected(str(decision.detail))])
-            log.warning("skipped a sample: %s", decision.detail)
+            transaction.rejects.append(entry.rejected(str(decision.detail)))
         return decision
+
+    def _publish_rejects(self, rejects: list[Record]) -> None:
+        for record in rejects:
+            try:
+                self.bus.publish(Topic.REJECTS, [record])
+            except BusError as error:  # A writer's own records may be durable by now.
+                raise LibraryError(f"the library cannot write to `rejects`: {error}") from error
+            log.warning("skipped a sample: %s", record.headers["reason"].decode())
 
     def _image_of(self, row: SampleRow) -> bytes | None:
         with suppress(OffsetError):

@@ -132,10 +132,14 @@ def read_actions(connection: sa.Connection, limit: int, after: str | None) -> li
 
 
 def read_changes(
-    connection: sa.Connection, action: Action, keys: Collection[int] | None = None
+    connection: sa.Connection,
+    action: Action,
+    keys: Collection[int] | None = None,
+    limit: int | None = None,
 ) -> Iterator[tuple[int, Change]]:
     query = sa.select(changes.c.key, changes.c.details).where(changes.c.action == action.number)
-    rows = connection.execute(query if keys is None else query.where(changes.c.key.in_(keys))).all()
+    query = query if keys is None else query.where(changes.c.key.in_(keys))
+    rows = connection.execute(query.limit(limit)).all()
     return ((key, msgspec.convert(details, Change)) for key, details in rows)
 
 

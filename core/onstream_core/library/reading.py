@@ -10,9 +10,9 @@ from onstream_core.config.storage import Storage
 from onstream_core.corrections.names import ClassNames
 from onstream_core.errors import ChoiceError, DamagedImageError, NoLibraryError
 from onstream_core.library import schema
-from onstream_core.library.database import Database, Info
+from onstream_core.library.database import Database, Info, chunks
 from onstream_core.library.files import ImageFiles, file_name
-from onstream_core.library.rows import Cursor
+from onstream_core.library.rows import Change, Cursor
 from onstream_core.library.schema import samples
 from onstream_core.library.settings import LibraryConfig, LibrarySettings
 from onstream_core.wire.records import Split, id_key
@@ -68,8 +68,8 @@ class Library:
         raise ChoiceError(f"the library has no sample {sample_id!r}: check its id")
 
     def get_many(self, ids: Collection[str]) -> dict[str, StoredSample]:
-        found = self._select(samples.c.key.in_([*map(id_key, ids)]))
-        return {sample.id: sample for sample in found}
+        batches = (self._select(samples.c.key.in_(keys)) for keys in chunks([*map(id_key, ids)]))
+        return {sample.id: sample for batch in batches for sample in batch}
 
     def page(
         self,
@@ -220,13 +220,19 @@ def _matching(label: str | None, split: Split | None, info: Info) -> Iterator[Co
 
 
 def _number_of(connection: sa.Connection, sample_id: str) -> int:
-    key, removed = id_key(sample_id), schema.removed.c
-    number: int | None = connection.scalar(
-        sa.select(samples.c.number).where(samples.c.key == key)
-    ) or connection.scalar(sa.select(removed.sample).where(removed.key == key))
-    if number is None:
-        raise ChoiceError(f"there is no sample {sample_id!r}: give the last id of the page before")
-    return number
+    """The sample may have been removed or undone since it ended a page."""
+    key, removed, changes = id_key(sample_id), schema.removed.c, schema.changes.c
+    for query in (
+        sa.select(samples.c.number).where(samples.c.key == key),
+        sa.select(removed.sample).where(removed.key == key),
+    ):
+        if number := connection.scalar(query):
+            return int(number)
+    history = sa.select(changes.details).where(changes.key == key).order_by(changes.action.desc())
+    for change in msgspec.convert(connection.scalars(history).all(), list[Change]):
+        if row := change.after or change.before:
+            return row.number
+    raise ChoiceError(f"there is no sample {sample_id!r}: give the last id of the page before")
 
 
 def _stored(row: sa.Row[Any], info: Info) -> StoredSample:

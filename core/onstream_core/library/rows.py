@@ -66,6 +66,7 @@ class ClassChange(Struct, frozen=True):
     label: str
     into: str | None
     aliases: dict[str, int | None]  # where those that it changed led before, if anywhere
+    aliases_after: dict[str, int | None]
 
 
 class Change(Struct, frozen=True, omit_defaults=True):

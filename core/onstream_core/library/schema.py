@@ -98,6 +98,9 @@ queue = Table(  # The photos that wait for a label, and the last ones that left,
     Column("key", BigInteger, primary_key=True, autoincrement=False),
     Column("id", LargeBinary, nullable=False),
     Column("image", Text, nullable=False, index=True),
+    # If the image was shrunk to be recorded, the file's SHA-256, and its key if taught with no id:
+    Column("original", Text, index=True),
+    Column("original_key", BigInteger, index=True),
     Column("closed", BigInteger, index=True),  # the library's version when it left
     Column("time", Double, nullable=False),  # of its prediction
     Column("claim", Double, nullable=False),  # to stay in a full queue

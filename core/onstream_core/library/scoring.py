@@ -19,8 +19,12 @@ FACT = "late labels"  # `Counts`, with the revisions of the answers that are no 
 KEPT = 2000  # answers, besides audits
 TRIM_EVERY = 100  # answers
 
+WAITS_AGAIN = sa.exists().where(queue.c.key == answers.c.key, queue.c.closed.is_(None))
 WITH_LABELS = sa.select(answers, samples.c.label).outerjoin(
-    samples, (samples.c.key == answers.c.sample) & (samples.c.image == answers.c.image)
+    samples,
+    (samples.c.key == answers.c.sample)
+    & (samples.c.image == answers.c.image)
+    & ((answers.c.key == answers.c.sample) | ~WAITS_AGAIN),
 )
 
 

@@ -21,6 +21,7 @@ class StoredImages:
         self._new: dict[str, tuple[bytes, bytes]] = {}  # each file and its thumbnail, by hash
         self._thumbnails: dict[str, bool | None] = {}  # whether it has one; None if not stored
         self._released: set[str] = set()
+        self._deleted: set[str] = set()
 
     def look_up(self, hashes: Collection[str]) -> None:
         """Ask about many images in one query."""
@@ -60,8 +61,14 @@ class StoredImages:
         """These may no longer be needed."""
         self._released.update(filter(None, hashes))
 
+    def drop_undone(self) -> None:
+        """Delete the images that only the history still needs."""
+        sha256 = images.c.sha256
+        undone = sha256.in_(sa.select(changes.c.image)), ~_is_shown(sha256)
+        self._delete(self._connection.scalars(sa.select(sha256).where(*undone)).all())
+
     def finish(self, files: ImageFiles) -> set[str]:
-        """Call once the other rows are written. Returns the released images that no row needs.
+        """Call once the other rows are written. Returns the images that no row needs any more.
 
         Files are written before the rows that name them are committed, and deleted only after.
         """
@@ -74,22 +81,29 @@ class StoredImages:
             ]
             execute(images.insert(), rows)
             execute(unused_files.delete().where(unused_files.c.sha256.in_(self._new)))
-        unused = {sha256 for sha256 in self._released if not self._is_needed(sha256)}
-        for sha256 in unused:
+        self._delete([sha256 for sha256 in self._released if not self._is_needed(sha256)])
+        return self._deleted
+
+    def _is_needed(self, sha256: str) -> bool:
+        in_history = sa.exists().where(changes.c.image == sha256)
+        return bool(self._connection.scalar(sa.select(_is_shown(sha256) | in_history)))
+
+    def _delete(self, hashes: Collection[str]) -> None:
+        self._deleted.update(hashes)
+        for sha256 in hashes:
+            self._thumbnails[sha256] = None
             delete = images.delete().where(images.c.sha256 == sha256)
             if size := self._connection.scalar(delete.returning(images.c.size)):
                 self.size -= size
-                execute(unused_files.insert(), {"sha256": sha256})
-        return unused
+                self._connection.execute(schema.unused_files.insert(), {"sha256": sha256})
 
-    def _is_needed(self, sha256: str) -> bool:
-        uses = (
-            sa.exists().where(samples.c.image == sha256, ~is_waiting),
-            sa.exists().where(queue.c.image == sha256),
-            sa.exists().where(cameras.c.image == sha256),
-            sa.exists().where(changes.c.image == sha256),
-        )
-        return bool(self._connection.scalar(sa.select(sa.or_(*uses))))
+
+def _is_shown(sha256: str | sa.ColumnElement[str]) -> sa.ColumnElement[bool]:
+    return sa.or_(
+        sa.exists().where(samples.c.image == sha256, ~is_waiting),
+        sa.exists().where(queue.c.image == sha256),
+        sa.exists().where(cameras.c.image == sha256),
+    )
 
 
 def _blocks(image: bytes) -> int:

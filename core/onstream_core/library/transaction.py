@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -18,7 +19,7 @@ from onstream_core.library.reading import Library, Totals, class_names, class_si
 from onstream_core.library.rows import Action, Change, Cursor, SampleRow
 from onstream_core.library.schema import queue, removed, samples
 from onstream_core.library.stored_images import StoredImages
-from onstream_core.wire.records import Sample, id_key
+from onstream_core.wire.records import Record, Sample, id_key
 
 ROW_BYTES = 600  # a sample's row and its index entries, apart from its id
 LARGEST_THUMBNAIL = 30_000  # bytes
@@ -39,9 +40,10 @@ class Transaction:
         self.action: Action | None = None  # Changes to samples go into its history.
         self.cursors: dict[int, Cursor] = {}  # by partition, once it has followed the log
         self.decisions: dict[str, Decision] = {}  # on the records that it has applied, by ticket
+        self.rejects: list[Record] = []  # for those that it refused, to publish if it commits
         self.version, self.partial = info.version + 1, info.partial
         self.samples, _, self.waiting, self.lost = Totals.of(info)
-        self.has_changed = self.has_unused_files = False
+        self.has_changed = self.has_unused_files = self._has_made_room = False
         self._last_number: int = info.last_number
         self._rows: dict[int, SampleRow | None] = {}  # by key
         self._unwritten: dict[int, SampleRow | None] = {}  # as they are in the table
@@ -115,12 +117,12 @@ class Transaction:
         return self.images.read(row.image, self.library.files)
 
     def has_room_for(self, sample: Sample) -> bool:
-        spare = _row_size(sample.id) + LARGEST_THUMBNAIL
-        return self.images.has_room(sha256_of(sample.image), sample.image, spare)
+        return self._make_room(sample.image, _row_size(sample.id) + LARGEST_THUMBNAIL)
 
     def store_image(self, sample_id: str, image: bytes, thumbnail: bytes) -> bool:
         """Returns False if there is no room for the image and its sample."""
-        return self.images.store(sha256_of(image), image, thumbnail, _row_size(sample_id))
+        self._make_room(image, len(thumbnail) + (spare := _row_size(sample_id)))
+        return self.images.store(sha256_of(image), image, thumbnail, spare)
 
     def next_number(self) -> int:
         """For a sample or a revision."""
@@ -148,10 +150,10 @@ class Transaction:
         execute, row = self.connection.execute, self.get(key)
         self.put(key, None)
         self._flush()
-        waiting = self.connection.scalar(sa.select(queue.c.image).where(queue.c.key == key))
-        hashes = self.history.erase(key, row.image if row else None) | (
-            {waiting} if waiting else set()
-        )
+        hashes = self.history.erase(key, row.image if row else None)
+        is_asked = (queue.c.key == key) | (queue.c.original_key == key)
+        copies = sa.select(queue.c.image).where(is_asked | queue.c.original.in_(hashes))
+        hashes |= {*self.connection.scalars(copies)}
         for table in queue, schema.cameras:
             execute(table.delete().where(table.c.image.in_(hashes)))
         self.images.release(hashes)
@@ -207,6 +209,15 @@ class Transaction:
             self.connection.execute(schema.info.update().values(**new))
         elif new or self.has_changed:
             self.connection.execute(schema.info.update().values(version=self.version, **new))
+
+    def _make_room(self, image: bytes, spare: int) -> bool:
+        """A full library gives up the images that only a redo could need."""
+        has_room = partial(self.images.has_room, sha256_of(image), image, spare)
+        if not (has_room() or self._has_made_room):
+            self._flush()
+            self.images.drop_undone()
+            self._has_made_room = True
+        return has_room()
 
     def _read(self, query: sa.Select[Any]) -> list[SampleRow]:
         found = self.connection.execute(query)

@@ -107,6 +107,8 @@ def new_ones(transaction: Transaction, photos: Collection[WaitingPhoto]) -> list
         if sample := transaction.get(key):
             is_reused = not shows(sample, photo.prediction, photo.image)
             transaction.put(key, replace(sample, id_is_reused=is_reused))
+            if is_reused:  # After an undo, the old image would take the new one's label.
+                _delete(transaction, queue.c.key == key)
         elif (key, photo.prediction.time, sha256_of(photo.image)) not in known:
             new += [] if transaction.is_removed(key) else [photo]
     return new
@@ -118,7 +120,7 @@ def add(transaction: Transaction, claims: Mapping[str, float], photos: list[Wait
     transaction.images.look_up([sha256_of(photo.image) for photo in photos])
     rows = [
         {"key": id_key(name), "id": name.encode(), "image": sha256, "claim": claims[name]}
-        | {"time": photo.prediction.time, "prediction": msgpack.encode(photo.prediction)}
+        | _columns_of(photo.prediction)
         for name, photo in {photo.prediction.id: photo for photo in photos}.items()
         if transaction.images.store(sha256 := sha256_of(photo.image), photo.image, spare=spare)
     ]
@@ -154,6 +156,12 @@ def offer(
 def release(transaction: Transaction, reviewer: str) -> None:
     update = queue.update().where(queue.c.reviewer == reviewer)
     transaction.connection.execute(update.values(reviewer=None, reserved_at=None))
+
+
+def _columns_of(prediction: Prediction) -> dict[str, object]:
+    sha256, name = (*prediction.original, None, None)[:2]
+    original = {"original": sha256, "original_key": id_key(name) if name else None}
+    return original | {"time": prediction.time, "prediction": msgpack.encode(prediction)}
 
 
 def _delete(transaction: Transaction, *where: sa.ColumnElement[bool]) -> None:

@@ -11,6 +11,7 @@ import msgspec
 from onstream_core.wire.records import Entry, Record, Sample, Split, header, id_of
 
 ROUTED = "routed"  # a header that says this label is already in the partition of its id
+TAUGHT = "taught"  # a header that says the API has already carried this label out
 IMAGE_NOT_RECORDED = "its image was not recorded: set record_predictions=true"
 GUESSES = 5  # that are recorded with a prediction
 

@@ -185,6 +185,8 @@ Correction = Relabel | Remove | Rename | Retire | Unmerge
 
 def parse(record: Record, limits: Limits) -> Sample | Marker | Correction:
     """Read a record of `samples`, or raise `SampleError`. The image is not decoded."""
+    if "refused" in record.headers:  # The join tells a label's action why it made no sample.
+        raise SampleError(header(record, "refused"))
     is_drawn = "drawn" in record.headers
     match kind := _choice(record, "kind", KINDS):
         case None:

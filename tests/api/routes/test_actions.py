@@ -6,6 +6,7 @@ import pytest
 
 from api_client import Api, report
 from libraries import labels
+from onstream_api.routes import actions
 from onstream_core.wire.messages import Topic
 from onstream_core.wire.records import Split
 from review import prediction
@@ -113,6 +114,22 @@ def test_a_removal_is_not_undone_and_an_unknown_action_is_not_found(api):
     assert api.post("/actions/nope/undo").status_code == 404
 
 
+def test_a_page_starts_after_a_sample_that_was_undone(api):
+    teach(api, "ant", 0)
+    batch = teach(api, "ant", 1)
+    teach(api, "ant", 2)
+    undo(api, batch)
+    assert [sample["id"] for sample in api.get("/samples?after=1").json()] == ["0"]
+
+
+def test_a_large_action_lists_only_some_samples(api, library, monkeypatch):
+    monkeypatch.setattr(actions, "MAX_SAMPLES", 2)
+    found = api.get(f"/actions/{teach(api, 'ant', 0, 1, 2)}").json()
+    assert (found["photos"], len(found["samples"])) == (3, 2)
+    beyond_any_database = [str(n) for n in range(260_000)]
+    assert sorted(library.get_many(beyond_any_database)) == ["0", "1", "2"]
+
+
 def test_a_confirmation_keeps_a_relabel_that_the_learner_has_yet_to_read(api, counts):
     teach(api, "ant", 0, 1)
     relabel(api, 0, "bee")
@@ -151,6 +168,35 @@ def test_a_former_name_can_be_given_to_another_class(api, counts):
     merge(api, "ant", "bee")
     assert merge(api, "cat", "ant")["kind"] == "rename"
     assert counts() == {"bee": 2, "ant": 1}
+
+
+def test_a_retired_class_does_not_come_back_into_one_that_has_taken_its_name(api, counts):
+    teach(api, "ant", 0, 1)
+    teach(api, "cat", 2)
+    retired = post(api, "/classes/retire", label="ant")["action"]
+    renamed = merge(api, "cat", "ant")["action"]
+    assert sorted(entry["id"] for entry in undo(api, retired)["changed"]) == ["0", "1"]
+    undo(api, renamed), undo(api, retired)
+    assert counts() == {"ant": 2, "cat": 1}
+
+
+def test_undoing_an_earlier_merge_or_unmerge_leaves_a_later_merge(api, library):
+    for n, label in enumerate(["ant", "bee", "cat"]):
+        teach(api, label, n)
+    earlier = merge(api, "ant", "bee"), post(api, "/classes/unmerge", label="ant")
+    merge(api, "ant", "cat")
+    for reply in earlier:
+        (changed,) = undo(api, reply["action"])["changed"]
+        assert changed["detail"] == "'ant' stands for 'cat' now"
+        assert labels(library) == {"0": "cat", "1": "bee", "2": "cat"}
+
+
+def test_one_action_undoes_only_one_other(api, library):
+    first, second = teach(api, "ant", 0), teach(api, "bee", 1)
+    sent = [api.post(f"/actions/{name}/undo?action=u") for name in (first, first, second)]
+    assert [reply.status_code for reply in sent] == [202, 202, 409]
+    undo(api, "u")
+    assert (undo(api, first)["restored"], labels(library)) == (1, {"1": "bee"})
 
 
 def test_a_merge_is_undone_whole_after_a_relabel_that_was_undone(api, counts):

@@ -39,7 +39,7 @@ def test_a_large_photo_is_shrunk_before_it_is_published(api, bus):
     ],
 )
 def test_a_bad_label_is_refused_on_entry(bus, storage, query, reason):
-    api = Api(bus, storage, max_classes=2)
+    api = Api(bus, storage, max_classes=2, library="off")
     api.hear(report("a", "b"))
     reply = api.post(f"/learn?{query}", content=BLUE)
     assert reply.is_client_error

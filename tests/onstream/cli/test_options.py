@@ -15,7 +15,8 @@ COMMANDS_OF = {
     "--holdout --skip-gap --unattended --max-accuracy-drop": f"{ALL_SERVICES} learn",
     "--allowed-labels": f"{ALL_SERVICES} {EXPERIMENTS} learn serve join relabel merge unmerge",
     "--snapshots": f"{ALL_SERVICES} learn serve predict report export",
-    "--library": f"{ALL_SERVICES} learn serve export predict report relabel remove merge unmerge retire",
+    "--library": f"{ALL_SERVICES} learn serve export predict report "
+    "relabel remove merge unmerge retire",
     "--target-precision": f"{ALL_SERVICES} serve predict report",
     "--state --bus": " ".join(cli.commands.keys() - {"topics", "bench", *EXPERIMENTS.split()}),
 }

@@ -122,9 +122,9 @@ export function report(notice, sent, { start = "", words = (found) => `${inWords
 
 export const undo = (id) => call("POST", path("actions", id, "/undo"));
 
-async function changedSince({ id, label }) {
+async function changedSince({ id, label, detail }) {
   const file = id && label != null && (await get(path("images", id)).catch(() => null));
-  const text = label == null ? "a removed photo" : [id ? "now " : "the class ", name(quoted(label))];
+  const text = label == null ? `a photo (${detail})` : [id ? "now " : "the class ", name(quoted(label))];
   return html("span", { class: "changed", "data-key": newId() }, file && picture(file, "A photo"), html("span", {}, text));
 }
 

@@ -134,7 +134,8 @@ export function review(_, signal) {
   /** For a decision that was queued, or whose reply never came. */
   async function learnOutcome(decision) {
     const found = await findAction(decision.action);
-    if (found === undefined || (!found && decision.wasQueued)) return;
+    const isUndecided = found ? found.state === "queued" && !found.photos : decision.wasQueued;
+    if (found === undefined || isUndecided) return;
     Object.assign(decision, { isOpen: false, photos: found?.photos ?? 0 });
     const isLast = decision === decisions.at(-1);
     if (!decision.photos) forget(decision);
