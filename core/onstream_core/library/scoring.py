@@ -19,12 +19,11 @@ FACT = "late labels"  # `Counts`, with the revisions of the answers that are no 
 KEPT = 2000  # answers, besides audits
 TRIM_EVERY = 100  # answers
 
+# A photo that had been taught before scores by that sample, until an undo puts it back to wait.
 WAITS_AGAIN = sa.exists().where(queue.c.key == answers.c.key, queue.c.closed.is_(None))
-WITH_LABELS = sa.select(answers, samples.c.label).outerjoin(
-    samples,
-    (samples.c.key == answers.c.sample)
-    & (samples.c.image == answers.c.image)
-    & ((answers.c.key == answers.c.sample) | ~WAITS_AGAIN),
+IS_ITS_SAMPLE = (samples.c.key == answers.c.sample) & (samples.c.image == answers.c.image)
+WITH_LABELS = sa.select(answers, samples.c.label).select_from(
+    answers.outerjoin(samples, IS_ITS_SAMPLE & ~WAITS_AGAIN.correlate(answers))
 )
 
 

@@ -34,7 +34,7 @@ def join(api, bus, library):
 
 def ask(api, bus, record):
     bus.publish(Topic.PREDICTIONS, [record])
-    api.poll()
+    api.get("/review?limit=1").raise_for_status()
 
 
 def label(api, name, text):
@@ -109,13 +109,13 @@ def test_undoing_the_label_of_a_photo_that_was_taught_before_takes_its_score_bac
 
 
 @pytest.mark.parametrize("by", ["hash", "id"])
-def test_removing_a_photo_erases_the_smaller_copy_that_was_asked_about(api, bus, library, by):
+def test_removing_a_photo_erases_the_smaller_copy_that_was_asked_about(api, bus, place, by):
     """A very large file is taught as another, and only its id says which one that was."""
     file, asked = png("red", 1), prediction("a", 0)
     asked.headers["original"] = f"{sha256_of(file)} {content_id(file)}".encode()
     ask(api, bus, asked)
     name, taught = ("own", file) if by == "hash" else (content_id(file), png("red", 2))
     api.post(f"/learn?label=red&id={name}", content=taught).raise_for_status()
-    assert len(image_files(library)) == 2
+    assert len(image_files(place)) == 2
     api.delete(f"/samples/{name}").raise_for_status()
-    assert not image_files(library)
+    assert not image_files(place)
