@@ -117,6 +117,7 @@ class Expected:
         self._set("means", label, self._class(label))
 
     def unmerge(self, label):
+        self._set("name", self._class(label), label)  # A new name is a change since.
         self._set("merged", self._class(label), None)
         self._set("means", label, self._class(label))
 

@@ -84,7 +84,7 @@ def test_a_state_that_exists_keeps_its_preset(learn, place, storage):
     assert preset(place, fresh=True) == "pretrained"
     for file in storage.state_folder.glob("checkpoints/*.safetensors"):
         file.write_bytes(b"damaged")
-    assert preset(place, relearn=True) == "pretrained"
+    assert preset(place, relearn=True) is None  # The library has the settings too.
 
 
 @pytest.mark.slow

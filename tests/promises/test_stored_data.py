@@ -28,6 +28,7 @@ from onstream_learner import service
 from onstream_learner.config.service import LearnerConfig
 from onstream_learner.config.settings import LoopSettings
 from onstream_learner.persistence.checkpoints import DailyCheckpoints
+from onstream_learner.persistence.position import Position
 from onstream_learner.publishing.lease import Lease
 from onstream_learner.publishing.snapshots import Candidate, SnapshotPublisher
 from support import bus_at
@@ -155,7 +156,7 @@ def test_the_guard_still_compares_with_the_models_that_it_admitted(frozen, caplo
         publisher = SnapshotPublisher(
             bus, SnapshotStore(Storage.pick(place)), lease, frozen, settings
         )
-        publisher.publish(Candidate.of(learner, None, guarded=True))
+        publisher.publish(Candidate.of(learner, Position("log"), None, guarded=True))
     assert f"points below that of model {publisher.announced.version}" in caplog.text
 
 

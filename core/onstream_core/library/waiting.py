@@ -107,8 +107,10 @@ def new_ones(transaction: Transaction, photos: Collection[WaitingPhoto]) -> list
         if sample := transaction.get(key):
             is_reused = not shows(sample, photo.prediction, photo.image)
             transaction.put(key, replace(sample, id_is_reused=is_reused))
-            if is_reused:  # After an undo, the old image would take the new one's label.
-                _delete(transaction, queue.c.key == key)
+            if is_reused:  # After an undo, the next label for this id is meant for this image.
+                add(transaction, {sample.id: 0}, [photo])
+                closed = queue.update().values(closed=transaction.version)
+                transaction.connection.execute(closed.where(queue.c.key == key))
         elif (key, photo.prediction.time, sha256_of(photo.image)) not in known:
             new += [] if transaction.is_removed(key) else [photo]
     return new

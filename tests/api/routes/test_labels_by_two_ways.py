@@ -90,13 +90,13 @@ def test_a_label_that_the_join_refuses_says_so_at_once(api, bus, join, learn):
     assert feedback.IMAGE_NOT_RECORDED in reject.headers["reason"].decode()
 
 
-def test_after_an_undo_an_old_image_does_not_take_the_label_of_a_new_one(api, bus, library):
+def test_after_an_undo_an_old_image_does_not_take_the_label_of_a_new_one(api, bus):
     ask(api, bus, prediction("a", 0))
     first = label(api, "a", "ant")
     ask(api, bus, prediction("a", 1))
     undo(api, first)
     label(api, "a", "bee")
-    assert labels(library) == {}
+    assert api.get("/images/a").content == png("red", 1)
 
 
 def test_undoing_the_label_of_a_photo_that_was_taught_before_takes_its_score_back(api, bus):

@@ -248,7 +248,7 @@ def test_a_label_for_another_image_under_a_taught_id_is_refused(waiting, bus, li
     assert ("p/1" in ids(waiting), labels(library)) == (False, {"p/1": "blue"})
     waiting.delete("/feedback/p/1").raise_for_status()
     listed = {item["id"]: item for item in waiting.get("/review?limit=100").json()}
-    assert listed["p/1"]["verdict"] == "unsure"
+    assert listed["p/1"]["verdict"] == "unknown"
 
 
 @pytest.mark.parametrize("side", [8, 250], ids=["recorded whole", "shrunk"])

@@ -14,8 +14,8 @@ COMMANDS_OF = {
     "--rate --loop --watch --resend": f"{ALL_SERVICES} produce",
     "--holdout --skip-gap --unattended --max-accuracy-drop": f"{ALL_SERVICES} learn",
     "--allowed-labels": f"{ALL_SERVICES} {EXPERIMENTS} learn serve join relabel merge unmerge",
-    "--snapshots": f"{ALL_SERVICES} learn serve predict report export",
-    "--library": f"{ALL_SERVICES} learn serve export predict report "
+    "--snapshots": f"{ALL_SERVICES} learn serve predict report export backup",
+    "--library": f"{ALL_SERVICES} learn serve export predict report backup repair "
     "relabel remove merge unmerge retire",
     "--target-precision": f"{ALL_SERVICES} serve predict report",
     "--state --bus": " ".join(cli.commands.keys() - {"topics", "bench", *EXPERIMENTS.split()}),
