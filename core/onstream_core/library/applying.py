@@ -59,8 +59,8 @@ def apply(transaction: Transaction, entry: Entry, log: str, offsets: dict[int, i
     if action:
         action.log, action.offsets = log, action.offsets | {entry.partition: entry.offset + 1}
         transaction.has_changed = True
+        action.awaited.pop(name := (entry.record.key or b"").decode(errors="replace"), None)
         if decision.detail and decision.outcome not in (Outcome.LEARNED, Outcome.CORRECTED):
-            name = (entry.record.key or b"").decode(errors="replace")
             history.refuse(action, name or None, decision.detail)
     return decision
 
@@ -166,8 +166,9 @@ class Application:
             transaction.put(id_key(row.id), new)
         if action := transaction.action:
             aliases = {label: n for label, n in before.items() if n != names.target(label)}
+            after = {label: names.target(label) for label in aliases}
             action.class_changes.append(
-                ClassChange(_kind_of(change), number, change.label, change.into, aliases)
+                ClassChange(_kind_of(change), number, change.label, change.into, aliases, after)
             )
             action.undone_by = None
 

@@ -66,6 +66,7 @@ class ClassChange(Struct, frozen=True):
     label: str
     into: str | None
     aliases: dict[str, int | None]  # where those that it changed led before, if anywhere
+    aliases_after: dict[str, int | None]
 
 
 class Change(Struct, frozen=True, omit_defaults=True):
@@ -100,7 +101,7 @@ class Action(Struct, kw_only=True):
     undone_by: str | None = None
     class_changes: list[ClassChange] = []
     refused: list[Refusal] = []
-    awaits_until: float | None = None  # for a label whose prediction the join has to find
+    awaited: dict[str, float] = {}  # by id, until when the join looks for a label's prediction
     log: str = ""  # The learner has all of the action once it has read this log up to `offsets`.
     offsets: dict[int, int] = {}
 
