@@ -2,6 +2,7 @@
 
 import numbers
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from PIL import Image
 from onstream_core import images
 from onstream_core.config.limits import Limits
 from onstream_core.errors import SampleError
+from onstream_core.wire.records import clean_group
 
 ImageLike = Image.Image | NDArray[Any] | torch.Tensor | bytes | str | os.PathLike[str]
 Label = str | int
@@ -42,7 +44,7 @@ def is_one_image(images: object) -> bool:
     return is_colour_array or isinstance(images, str | bytes | os.PathLike | Image.Image)
 
 
-def to_label(label: object) -> Label:
+def to_label(label: object, what: str = "label") -> Label:
     """Returns the plain `str`, `int` or `bool` that equals the label."""
     if isinstance(label, torch.Tensor | np.generic | np.ndarray) and label.ndim == 0:
         label = label.item()
@@ -50,7 +52,17 @@ def to_label(label: object) -> Label:
         return str.__str__(label)  # `str` would give an enum's name.
     if isinstance(label, numbers.Integral):
         return label if isinstance(label, bool) else int(label)
-    raise SampleError(f"a label is text or a whole number, not {label!r:.40}")
+    raise SampleError(f"a {what} is text or a whole number, not {label!r:.40}")
+
+
+def to_groups(groups: object, count: int, limits: Limits) -> list[str]:
+    """Returns the name of each of `count` images' groups, or "" where there is none."""
+    if groups is None:
+        return [""] * count
+    given = [*groups] if isinstance(groups, Iterable) and not isinstance(groups, str) else None
+    if given is None or len(given) != count:
+        raise SampleError("learn_many needs a group for each image: give it a list of them")
+    return ["" if g is None else clean_group(str(to_label(g, "group")), limits) for g in given]
 
 
 def _from_array(image: object, bit_depth: int | None) -> Image.Image:

@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 
 import onstream_learner.learner
-from onstream.inputs import ImageLike, Label, is_one_image, to_label, to_pixels
+from onstream.inputs import ImageLike, Label, is_one_image, to_groups, to_label, to_pixels
 from onstream_core.config.limits import Limits
 from onstream_core.config.settings import declarations, refuse_unknown
 from onstream_core.corrections.rules import check_room
@@ -82,11 +82,17 @@ class Learner:
     def settings(self) -> dict[str, Any]:
         return asdict(self._core.settings) | asdict(self._core.limits)
 
-    def learn_one(self, image: ImageLike, label: Label) -> None:
-        self.learn_many([image], [label])
+    def learn_one(self, image: ImageLike, label: Label, group: Label | None = None) -> None:
+        """Photos that show the same thing share a `group`, and are all learned or all held out."""
+        self.learn_many([image], [label], [group])
 
     @torch.inference_mode(False)
-    def learn_many(self, images: Iterable[ImageLike], labels: Iterable[Label]) -> None:
+    def learn_many(
+        self,
+        images: Iterable[ImageLike],
+        labels: Iterable[Label],
+        groups: Iterable[Label | None] | None = None,
+    ) -> None:
         """The same as `learn_one` on each in turn, but if any is bad, none is learned."""
         if isinstance(labels, str) or not isinstance(labels, Iterable):
             raise SampleError("learn_many needs a label for each image: give it a list of them")
@@ -94,11 +100,12 @@ class Learner:
         names, new = self._name([*map(to_label, labels)])
         if len(pixels) != len(names):
             raise SampleError(f"there are {len(pixels)} images but {len(names)} labels")
+        group_names = to_groups(groups, len(pixels), self._core.limits)
         check_room(set(names), self._core)
         self._assessment = None
         self._labels |= new
-        for image, name in zip(pixels, names, strict=True):
-            self._core.take(image, name, fingerprint(image))
+        for image, name, group in zip(pixels, names, group_names, strict=True):
+            self._core.take(image, name, fingerprint(image), group=group)
 
     def predict_one(self, image: ImageLike) -> Label | None:
         """Returns the likeliest class, or None before anything is learned."""

@@ -14,7 +14,7 @@ from onstream_core.doubt.accuracy import Source
 from onstream_core.doubt.findings import Findings, Marks
 from onstream_core.errors import DataError, SampleError
 from onstream_core.networks.model import CHUNK, Model
-from onstream_core.wire.records import normal_form
+from onstream_core.wire.records import id_key, normal_form
 from onstream_producer.readers.sources import open_data
 from onstream_producer.settings import StreamSettings
 
@@ -30,6 +30,7 @@ def score_on_folder(
     """Uses the data's test split, or else all of it. Also returns the ids of the copies left out.
 
     `photos` counts what each class was taught, and `aliases` gives the class of each merged label.
+    `trained_on` has the fingerprints of photos, and the keys of groups.
     """
     data = open_data(StreamSettings(data=str(path.expanduser().absolute())))
     items = (data.test if len(data.test) else np.append(data.train, data.val)).tolist()
@@ -48,7 +49,8 @@ def score_on_folder(
             except (SampleError, DataError, OSError) as error:
                 terminal.warn(f"a photo of {label!r} is left out: {error}")
                 continue
-            if any(copies.fingerprint(pixels) in trained_on for pixels in forms):
+            keys = *map(copies.fingerprint, forms), id_key(data.groups[item])
+            if any(key in trained_on for key in keys):
                 left_out.append(data.id(item, image))
             else:
                 batch.append(forms[0])

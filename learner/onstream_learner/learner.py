@@ -7,6 +7,7 @@ from dataclasses import asdict
 from typing import Self
 
 import msgspec
+import numpy as np
 
 from onstream_core import images
 from onstream_core.config.limits import Limits
@@ -37,6 +38,7 @@ from onstream_learner.config.settings import LearnerSettings
 from onstream_learner.evaluation import Scoreboard
 from onstream_learner.evaluation.assessing import Material, Photos, TestSplit
 from onstream_learner.evaluation.trend import Trend
+from onstream_learner.groups import Groups
 from onstream_learner.ids import RecentIds
 from onstream_learner.methods import find_method
 from onstream_learner.state import State, host_copy
@@ -74,6 +76,7 @@ class Learner:
         self.method_sha256 = plugins.source_sha256(settings.method)  # A resume keeps the first one.
         self._ids, self.removed = RecentIds(settings.id_window), RecentIds(settings.id_window)
         self._trained_on = RecentIds(settings.id_window)  # the fingerprints of the photos
+        self._groups = Groups(settings.id_window)
         # The sample count at an evaluation whose scores have not reached `trend` yet.
         self.evaluated_at: int | None = None
 
@@ -112,7 +115,8 @@ class Learner:
                 self.method.predictor(known.rows) if self.method.feature_blocks else None,
                 [*board.held_out.copies.values()],
             ),
-            self._trained_on.state().numpy(),
+            np.concatenate([self._trained_on.state(), self._groups.trained.state()]),
+            groups=dict(self._groups.of_samples.items()),
         )
 
     def decode(self, image: bytes) -> Pixels:
@@ -158,31 +162,40 @@ class Learner:
         return decision
 
     def take(
-        self, pixels: Pixels, label: str, key: int, split: Split | None = None, test_id: str = ""
+        self,
+        pixels: Pixels,
+        label: str,
+        key: int,
+        split: Split | None = None,
+        test_id: str = "",
+        group: str = "",
     ) -> Split:
-        """Learn a decoded sample, or hold it out. Without a `split`, its id's `key` decides.
+        """Learn a decoded sample, or hold it out. Without a `split`, it follows its `group`.
 
-        A sample of a test split has a `test_id`. A photo that is trained on is never scored,
-        whichever of its copies comes first.
+        Otherwise its id's `key` decides. A sample of a test split has a `test_id`. No copy of a
+        photo that is trained on is scored, nor any of its group, whichever comes first.
         """
         label = self.names.canonical(label)
         check_room({label}, self)
         image = self.method.encode(pixels)
         self.known.labels[label] = None
         content = fingerprint(pixels)
-        is_copy = content in self._trained_on
-        if split is None:
+        self._groups.join(key, group)
+        side = Split.TRAIN if content in self._trained_on else self._groups.side(key)
+        if (split := split or side) is None:
             has_enough = self.known.samples_of(label) >= NEVER_HELD_OUT
-            held_out = has_enough and not is_copy and key < self.settings.holdout * 2**63
-            split = Split.TEST if held_out else Split.TRAIN
-        if test_id and is_copy:
-            self.scoreboard.held_out.note_copy(key, test_id)
-        elif split is Split.TEST:
-            self.scoreboard.hold(image, label, key, content, test_id or None)
-        elif split is Split.TRAIN:
-            self._trained_on.add(content)
-            self.scoreboard.drop_copies(content)
+            split = (
+                Split.TEST if has_enough and key < self.settings.holdout * 2**63 else Split.TRAIN
+            )
+        if split is Split.TRAIN:
+            self._bar_from_scores(content, key)
             self._learn(image, label, key)
+        elif side is not Split.TRAIN:
+            self._groups.hold_out(key)
+            if split is Split.TEST:
+                self.scoreboard.hold(image, label, key, content, test_id or None)
+        elif test_id:
+            self.scoreboard.held_out.note_copy(key, test_id)
         return split
 
     def inherit(self, aliases: dict[str, str], retired: list[int], removed: list[int]) -> None:
@@ -201,6 +214,7 @@ class Learner:
         elif key not in self.scoreboard.held_out and not self.is_removed(key):
             row = self._row_beyond_memory(was)
         self.scoreboard.held_out.remove(key)
+        self._groups.leave(key)
         self._uncount_sample(row)
         for ids in self._ids, self.removed:
             (ids.discard if undo else ids.add)(key)
@@ -264,6 +278,7 @@ class Learner:
             "ids": self._ids.state(),
             "removed": self.removed.state(),
             "trained_on": self._trained_on.state(),
+            "groups": self._groups.state(),
             "method": host_copy(self.method.state()),
             "trend": msgspec.to_builtins(self.trend, str_keys=True),
         }
@@ -278,6 +293,8 @@ class Learner:
         self.removed.restore(state["removed"])
         if "trained_on" in state:
             self._trained_on.restore(state["trained_on"])
+        if "groups" in state:
+            self._groups.restore(state["groups"])
         self.method.restore(state["method"])
         self.scoreboard.restore(state["scoreboard"])
         self.scoreboard.held_out.restore(held_out, state["settings"]["holdout"])
@@ -288,11 +305,17 @@ class Learner:
 
     def _receive(self, sample: Sample, pixels: Pixels) -> Split:
         key = id_key(sample.id)
-        split = self.take(pixels, sample.label, key, sample.split, _test_id(sample))
+        split = self.take(pixels, sample.label, key, sample.split, _test_id(sample), sample.group)
         self._ids.add(key)
         link = f"{self.stream_sha256}\n{sample.split or ''}\n{sample.label}\n".encode()
         self.stream_sha256 = hashlib.sha256(link + sample.image).hexdigest()
         return split
+
+    def _bar_from_scores(self, content: int, key: int) -> None:
+        """Call this for a photo that is to be trained on. `content` is its fingerprint."""
+        self._trained_on.add(content)
+        of_its_group = self._groups.train(key, map(int, self.scoreboard.held_out.keys))
+        self.scoreboard.drop_copies(content, of_its_group)
 
     def _learn(self, image: Encoded, label: str, key: int) -> None:
         row = self.known.add_sample(label)
@@ -320,15 +343,17 @@ class Learner:
 
     def _learn_again(self, pixels: Pixels, relabel: Relabel, key: int) -> None:
         """Bring a sample that has left the memory, or the held-out set, back under a new label."""
-        if relabel.split in (None, Split.TRAIN):
+        self._groups.join(key, relabel.group)
+        if (split := relabel.split or self._groups.side(key)) in (None, Split.TRAIN):
             image, old_row = self.method.encode(pixels), self._row_beyond_memory(relabel.was)
+            self._bar_from_scores(fingerprint(pixels), key)
             self.known.labels[relabel.label] = None
             self.method.learn(image, self.known.add_sample(relabel.label), key)
             if old_row is not None:
                 self.method.unlearn(image, old_row)
                 self._uncount_sample(old_row)
         else:
-            self.take(pixels, relabel.label, key, relabel.split, _test_id(relabel))
+            self.take(pixels, relabel.label, key, split, _test_id(relabel))
         self._ids.add(key)
 
     def _row_beyond_memory(self, label: str) -> int | None:

@@ -71,7 +71,8 @@ class Stream:
             name = f"{self.identity[:6]}-{name}"  # Two looping streams share no ids.
         with suppress(SampleError):  # The learner rejects a bad image, and counts it.
             image = images.fit_record(image, self._limits)
-        return Sample(f"{name}:{lap}", image, data.classes[data.labels[item]], split)
+        label = data.classes[data.labels[item]]
+        return Sample(f"{name}:{lap}", image, label, split, group=data.groups[item])
 
     def train_samples_before(self, offset: int) -> int:
         """Counts the training samples among the first `offset` records."""

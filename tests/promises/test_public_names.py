@@ -68,13 +68,14 @@ def command_line():
 def records():
     yield from (f"topic {topic}" for topic in Topic)
     relabel, removals = (
-        Relabel("id", "a", b"image", "b", Split.VAL),
+        Relabel("id", "a", b"image", "b", Split.VAL, group="g"),
         (Remove("id"), Remove("id", True)),
     )
     for item in *Marker, relabel, *removals, Retire("a", "b"), Unmerge("a", "b"):
         headers = item.record().headers
         yield from (f"record {headers['kind'].decode()} {header}" for header in headers)
-    yield from (f"record sample {h}" for h in Sample("id", b"", "a", Split.VAL).record().headers)
+    sample = Sample("id", b"", "a", Split.VAL, group="g")
+    yield from (f"record sample {header}" for header in sample.record().headers)
     details = feedback.Details("sure", 0, 0, 0, [], "", b"")
     predicted = feedback.prediction("id", b"", "a", 1, 0, details)
     yield from (f"record prediction {header}" for header in predicted.headers)

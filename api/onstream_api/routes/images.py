@@ -24,11 +24,13 @@ from onstream_core.wire import feedback as records
 from onstream_core.wire.records import (
     Sample,
     Split,
+    clean_group,
     clean_name,
     content_id,
 )
 
 Id = Annotated[str | None, Query(alias="id", description="Your own name for this image.")]
+Group = Annotated[str, Query(description="A name that photos of the same thing share.")]
 
 
 PREVIEW_SIDE = 1024
@@ -40,15 +42,15 @@ def create_router(context: Context) -> APIRouter:
     decoders, batcher, guarded = context.decoders, context.batcher, [Depends(access)]
 
     async def read_sample(
-        request: Request, label: str, given_id: str | None, split: Split | None
+        request: Request, label: str, given_id: str | None, split: Split | None, group: str
     ) -> Sample:
-        label = context.checked_label(label)
+        label, group = context.checked_label(label), clean_group(group, limits)
         data = await context.bodies.image(request)
         name = clean_name(given_id, "id", limits) if given_id else content_id(data)
 
         def make_sample() -> Sample:
             images.decode(data, 1, limits)  # The caller, not the learner, should hear of a bad one.
-            return Sample(name, images.fit_record(data, limits), label, split)
+            return Sample(name, images.fit_record(data, limits), label, split, group=group)
 
         return await asyncio.wrap_future(decoders.submit(make_sample))
 
@@ -100,12 +102,13 @@ def create_router(context: Context) -> APIRouter:
         label: str,
         given_id: Id = None,
         split: SplitName = None,
+        group: Group = "",
         action: ActionId = None,
         wait: Wait = False,
     ) -> Written:
         """Teach an image. Replies once the sample is durable. A repeat is ignored."""
         with refusing_as_the_learner(wait):
-            sample = await read_sample(request, label, given_id, split)
+            sample = await read_sample(request, label, given_id, split, group)
             written = await context.write(action, partial(teach, sample=sample))
         return Written(id=sample.id, **await context.waiter.reply(written, wait, response))
 

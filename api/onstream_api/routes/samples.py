@@ -80,6 +80,7 @@ def create_router(context: Context) -> APIRouter:
             label=found.label,
             split=found.split,
             time=found.time,
+            group=found.group or None,
             retired=found.retired,
             confirmed=found.confirmed,
             past_labels=[PastLabel(label=label, until=until) for label, until in found.past_labels],

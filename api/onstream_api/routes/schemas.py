@@ -159,6 +159,7 @@ class SampleDetails(BaseModel):
     label: str
     split: Split
     time: float = Field(description="When it was taught, in Unix seconds.")
+    group: str | None = Field(description="Shared by the photos that show the same thing.")
     retired: bool = Field(description="Whether its class has been retired.")
     confirmed: bool = Field(description="Whether a person has confirmed its label.")
     past_labels: list[PastLabel] = Field(description="Oldest first.")

@@ -99,7 +99,7 @@ def relabel_record(transaction: Transaction, row: SampleRow, label: str) -> Reco
     with suppress(DamagedImageError):  # The learner may still have it.
         image = transaction.image(row)
     was = "" if row.retired else transaction.name_of(row)
-    return Relabel(row.id, label, image, was, row.split, row.split_was_drawn).record()
+    return Relabel(row.id, label, image, was, row.split, row.split_was_drawn, row.group).record()
 
 
 def trained_label(transaction: Transaction, row: SampleRow) -> str:

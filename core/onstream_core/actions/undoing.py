@@ -230,8 +230,8 @@ def _labelled(
 ) -> Record:
     if now:
         return relabel_record(transaction, now, label)
-    image = transaction.image(before)
-    return Sample(before.id, image, label, before.split, before.split_was_drawn).record()
+    side = before.split, before.split_was_drawn, before.group
+    return Sample(before.id, transaction.image(before), label, *side).record()
 
 
 def _unmerge(number: int, transaction: Transaction) -> Unmerge:

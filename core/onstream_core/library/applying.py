@@ -129,6 +129,7 @@ class Application:
             given=0,
             split=item.split or Split.TRAIN,
             split_was_drawn=item.split_was_drawn or not item.split,
+            group=item.group,
             time=self._time,
             image=sha256_of(item.image),
             partition=None if fits else entry.partition,

@@ -56,7 +56,8 @@ def export_samples(
             path = f"{classes.name_for(sample.label)}/{sample.number:07d}{suffix_of(image)}"
             (folder / path).write_bytes(image)
             time = datetime.fromtimestamp(sample.time, UTC).isoformat(timespec="milliseconds")
-            table.writerow(map(escape, (path, sample.label, sample.split, time, sample.id)))
+            cells = path, sample.label, sample.split, time, sample.id, sample.group
+            table.writerow(map(escape, cells))
             on_progress(written := written + 1)
     draft.rename(folder / LABEL_FILE)
     return Exported(written, len(classes), left_out)

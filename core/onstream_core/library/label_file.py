@@ -2,7 +2,7 @@
 
 LABEL_FILE = "labels.csv"
 ID_COLUMN = "onstream_id"  # It also tells a reader that the cells are escaped.
-COLUMNS = ("path", "label", "split", "time", ID_COLUMN)
+COLUMNS = ("path", "label", "split", "time", ID_COLUMN, "group")
 
 # A spreadsheet runs a cell that starts with one of these, the last aside, as a formula.
 NEEDS_ESCAPE = tuple("=+-@\t\r\uff1d\uff0b\uff0d\uff20'")

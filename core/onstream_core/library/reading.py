@@ -33,6 +33,7 @@ class StoredSample(NamedTuple):
     label: str
     split: Split
     split_was_drawn: bool
+    group: str
     retired: bool
     time: float
     file: str | None  # None while the library has no room for the image
@@ -237,6 +238,7 @@ def _stored(row: sa.Row[Any], info: Info) -> StoredSample:
         info.classes["names"][row.label],
         Split(row.split),
         row.split_was_drawn,
+        row.group,
         row.retired,
         row.time,
         file,

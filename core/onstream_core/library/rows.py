@@ -22,6 +22,7 @@ class SampleRow(Struct, frozen=True, kw_only=True, omit_defaults=True):
     image: str
     revision: int
     split_was_drawn: bool = False
+    group: str = ""
     retired: bool = False
     confirmed: bool = False
     id_is_reused: bool = False

@@ -68,6 +68,7 @@ samples = Table(
     Column("given", Integer, nullable=False),  # A merge leaves it alone, and so can be undone.
     Column("split", Text, nullable=False),
     Column("split_was_drawn", Boolean, nullable=False, default=False),  # by the learner
+    Column("group", Text, nullable=False, default=""),
     Column("retired", Boolean, nullable=False),
     Column("confirmed", Boolean, nullable=False, default=False),  # A person has checked its label.
     Column("id_is_reused", Boolean, nullable=False, default=False),  # to ask about another image

@@ -96,6 +96,7 @@ class Sample:
     label: str
     split: Split | None = None
     split_was_drawn: bool = False  # by a learner, when the sample was first taught
+    group: str = ""  # shared by the photos that show the same thing
 
     def record(self) -> Record:
         headers = {"label": self.label.encode()} | _split_headers(self)
@@ -112,6 +113,7 @@ class Relabel:
     was: str = ""
     split: Split | None = None
     split_was_drawn: bool = False
+    group: str = ""
 
     def record(self) -> Record:
         headers = {"kind": b"relabel", "label": self.label.encode()} | _split_headers(self)
@@ -191,12 +193,12 @@ def parse(record: Record, limits: Limits) -> Sample | Marker | Correction:
             label, split = clean_label(header(record, "label"), limits), _split(record)
             check_upload_size(len(record.value), limits)
             name = id_of(record) if record.key else content_id(record.value)
-            return Sample(name, record.value, label, split, is_drawn)
+            return Sample(name, record.value, label, split, is_drawn, _group(record, limits))
         case "relabel" if "was" in record.headers:
             label, was = clean_label(header(record, "label"), limits), header(record, "was")
             check_upload_size(len(record.value), limits)
-            name, split = id_of(record), _split(record)
-            return Relabel(name, label, record.value, normal_form(was), split, is_drawn)
+            name, split, group = id_of(record), _split(record), _group(record, limits)
+            return Relabel(name, label, record.value, normal_form(was), split, is_drawn, group)
         case "relabel":
             return Relabel(id_of(record), clean_label(header(record, "label"), limits))
         case "remove" | "undo":
@@ -271,6 +273,11 @@ def clean_label(text: str, limits: Limits) -> str:
     return label
 
 
+def clean_group(text: str, limits: Limits) -> str:
+    """Like `clean_name`, but a blank is no group."""
+    return normal_form(text) and clean_name(text, "group", limits)
+
+
 def check_upload_size(size: int, limits: Limits) -> None:
     if size > limits.max_upload_mb * MB:
         raise TooLargeError(
@@ -301,7 +308,12 @@ def _normal_forms(names: Names) -> frozenset[str]:
 
 def _split_headers(item: Sample | Relabel) -> dict[str, bytes]:
     drawn = {"drawn": b"1"} if item.split_was_drawn else {}
-    return {"split": item.split.encode()} | drawn if item.split else {}
+    group = {"group": item.group.encode()} if item.group else {}
+    return ({"split": item.split.encode()} | drawn if item.split else {}) | group
+
+
+def _group(record: Record, limits: Limits) -> str:
+    return clean_group(as_text(record.headers.get("group", b""), "group"), limits)
 
 
 def _split(record: Record) -> Split | None:

@@ -87,9 +87,9 @@ class HeldOut:
         self.changes += 1
         self.test_changes += 1
 
-    def drop_copies(self, fingerprint: int) -> bool:
+    def drop_copies(self, fingerprint: int, of_its_group: list[int]) -> bool:
         """Drop the copies of a photo that is to be trained on. Returns whether there were any."""
-        chosen = self._table[3, : len(self)] == fingerprint
+        chosen = (self._table[3, : len(self)] == fingerprint) | np.isin(self.keys, of_its_group)
         for slot in np.flatnonzero(chosen):
             if test_id := self.test_ids[slot]:
                 self.note_copy(int(self.keys[slot]), test_id)

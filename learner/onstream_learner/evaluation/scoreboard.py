@@ -64,9 +64,9 @@ class Scoreboard:
     ) -> None:
         self.held_out.add(image, self._number(label), key, fingerprint, test_id)
 
-    def drop_copies(self, fingerprint: int) -> None:
+    def drop_copies(self, fingerprint: int, of_its_group: list[int]) -> None:
         """If they were the last held-out samples, no evaluation will replace their scores."""
-        if self.held_out.drop_copies(fingerprint) and not len(self.held_out):
+        if self.held_out.drop_copies(fingerprint, of_its_group) and not len(self.held_out):
             self.job.wait()
             self.history.withdraw_accuracy()
 

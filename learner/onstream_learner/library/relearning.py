@@ -34,6 +34,7 @@ class Listed(NamedTuple):
     label: str
     split: Split
     split_was_drawn: bool
+    group: str = ""
 
 
 def begin(learner: Learner, library: Library, log: str) -> tuple[Position, bytes]:
@@ -50,8 +51,8 @@ def begin(learner: Learner, library: Library, log: str) -> tuple[Position, bytes
         listing = bytearray()
         for row in connection.execute(query.execution_options(yield_per=1000)):
             file, label = file_name(info.identity, row.image), names.names[row.label]
-            listed = Listed(row.id.decode(), file, label, Split(row.split), row.split_was_drawn)
-            listing += json.encode(listed) + b"\n"
+            side = Split(row.split), row.split_was_drawn, row.group
+            listing += json.encode(Listed(row.id.decode(), file, label, *side)) + b"\n"
         cursors = sorted(read_cursors(connection, log).items())
     position = Position(log, [Cursor(at.offset, at_end=at.at_end) for _, at in cursors])
     position.relearn_from, position.relearn_sha256 = 0, hashlib.sha256(listing).hexdigest()
@@ -115,9 +116,9 @@ def _keys(columns: sa.sql.ColumnCollection[str, sa.Column[int]]) -> sa.Select[in
 
 def _record(library: Library, line: bytes) -> Record:
     """A sample that has been erased since is removed now, so that no class counts it."""
-    name, file, label, split, split_was_drawn = json.decode(line, type=Listed)
+    name, file, label, split, was_drawn, group = json.decode(line, type=Listed)
     try:
-        return Sample(name, library.files.read(file), label, split, split_was_drawn).record()
+        return Sample(name, library.files.read(file), label, split, was_drawn, group).record()
     except DamagedImageError:
         if library.has_image(file.rpartition("/")[2]):
             raise

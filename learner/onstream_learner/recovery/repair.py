@@ -94,8 +94,9 @@ def _start_from(
             for sample in batch:
                 if sample.id not in known or known[sample.id].label != sample.label:
                     with suppress(DamagedImageError):
-                        image, split = newer.image(sample), (sample.split, sample.split_was_drawn)
-                        record = Relabel(sample.id, sample.label, image, "", *split).record()
+                        image = newer.image(sample)
+                        side = sample.split, sample.split_was_drawn, sample.group
+                        record = Relabel(sample.id, sample.label, image, "", *side).record()
                         apply(transaction, Entry(record, 0, 0), follower.bus.identity, {})
     with writing(library, limits) as transaction:
         for key in newer.removed_keys():

@@ -1,4 +1,4 @@
-"""Decides which of a table's columns hold the path, the label, the split and the time."""
+"""Decides which of a table's columns hold the path, label, split, group and time."""
 
 import re
 from collections import Counter
@@ -26,6 +26,7 @@ USUAL_NAMES = {
     "split": ["split", " ".join(splits.SPLIT_COLUMNS)],
     "time": ["time", "timestamp datetime date createdat capturedat takenat"],
     "bucket": [],
+    "group": ["group"],
 }
 # Columns that are never taken for the label just because no other is left.
 BOOKKEEPING = (
@@ -93,6 +94,14 @@ class Columns:
             unused = {*self.names} - {self.names[self._label]}
             if "choice" in unused and not settings.label_column:
                 source.warn("the column choice is not used: set label_column if it has the labels")
+        used = self.path, self.split, self.time, self.bucket, *(self._classes or [self._label])
+        groups = [n for n in self._named("group", None) if n not in used]
+        self._group = self._single("group", groups) if groups else None
+
+    def group(self, row: list[str]) -> str:
+        """Returns a row's group, or "" if it has none."""
+        cell = "" if self._group is None else row[self._group]
+        return unescape(cell) if self.is_export else cell
 
     def label(self, row: list[str]) -> str:
         """Returns a row's class, or "" if it has none."""
@@ -137,7 +146,7 @@ class Columns:
         titles = [self._titles[n] for n in choices]
         if len({*titles}) < len(titles) or not all(titles) or not self._table.header:
             titles = [f"{n + 1} ({next(filter(None, self._cells[n]), '')!r:.30})" for n in choices]
-        fix = f"set {role}_column to one of {', '.join(titles)}"
+        fix = "keep one" if role == "group" else f"set {role}_column to one of {', '.join(titles)}"
         return ColumnError(f"{self._source.file} has {cause}: {fix}")
 
     def _path(self, given: str | None) -> int:
@@ -185,6 +194,9 @@ class Columns:
         """Returns the columns, if there is one for each class. A class may be called `tag`."""
         others = self._others() if self._table.header else []
         flags = [n for n in others if _are_flags(self._cells[n])]
+        for n in self._named("group", None):
+            if named or n not in flags:  # Otherwise it is a class, such as in `portrait,group`.
+                others, flags = ([m for m in columns if m != n] for columns in (others, flags))
         if self._source.file.name != "_classes.csv":  # Roboflow's has nothing but classes.
             flags = [n for n in flags if self.names[n] not in ("id", "index", "unnamed0")]
         elif flags == others:
@@ -207,6 +219,7 @@ class Columns:
 
     def _only_other(self) -> int:
         others = [n for n in self._others() if self.names[n] not in NEVER_LABELS]
+        others = [n for n in others if self.names[n] != "group"] or others
         if len(others) > 1:
             raise self._error("several columns that could be the label", "label", others)
         cells = self._cells[others[0]] if others else ()

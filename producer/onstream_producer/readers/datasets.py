@@ -1,5 +1,8 @@
 """What every reader returns: labelled images, in splits."""
 
+import logging
+import math
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -14,6 +17,8 @@ from onstream_producer.readers.buckets import ranks
 Indices = NDArray[np.int64]
 
 TEST_SHARE = 0.1
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -30,9 +35,10 @@ class Dataset:
     test: Indices
     buckets: Indices  # by item: the rank of its time bucket, or 0 where they were not asked for
     times: NDArray[np.float64]  # by item, or 0
+    groups: Sequence[str]  # by item: a name that photos of the same thing share, or ""
     # For data that may grow. Items with the lowest keys are held out, so that few change sides.
     holdout_key: Callable[[int], str] | None = None
-    strata: Indices | None = None  # by item: groups that each give a tenth; by default, the classes
+    strata: Indices | None = None  # by item: parts that each give a tenth; by default, the classes
     layout: str = ""  # in words, for the user
 
     @classmethod
@@ -44,6 +50,7 @@ class Dataset:
         splits: Sequence[Split],
         buckets: Sequence[Any],
         times: Sequence[float | None],
+        groups: Sequence[str],
         image: Callable[[int], bytes],
         id: Callable[[int, bytes], str],
     ) -> Self:
@@ -53,7 +60,9 @@ class Dataset:
             raise DataError("the data has no training images: add some, or leave out the splits")
         moments = np.array([time or 0.0 for time in times])
         order = np.array(ranks(buckets))
-        return cls(name, list(classes), numbers, image, id, train, val, test, order, moments)
+        return cls(
+            name, list(classes), numbers, image, id, train, val, test, order, moments, groups
+        )
 
     def evaluated_on(self, split: str) -> Self:
         """Returns the data with `split` as its test split.
@@ -72,7 +81,7 @@ class Dataset:
         def draw(split: Indices) -> Indices:
             items = rng.permutation(split)
             return np.sort(
-                items[np.argsort(_rank_in_group(self.labels[items]), kind="stable")[:limit]]
+                items[np.argsort(_rank_in_class(self.labels[items]), kind="stable")[:limit]]
             )
 
         return replace(self, train=draw(self.train), test=draw(self.test))
@@ -84,15 +93,36 @@ class Dataset:
             items = self.train[
                 np.argsort([*map(self.holdout_key, self.train.tolist())], kind="stable")
             ]
-        groups = (self.labels if self.strata is None else self.strata)[items]
-        size = np.bincount(groups)[groups]
-        is_test = _rank_in_group(groups) < np.minimum(np.ceil(size * TEST_SHARE), size - 1)
+        strata = (self.labels if self.strata is None else self.strata)[items].tolist()
+        groups = [self.groups[item] or item for item in items.tolist()]
+        drawn = _draw_groups(groups, strata)
+        if not drawn and any(self.groups):
+            log.warning("no group can be held out, since each is all that a class has: add more")
+        is_test = np.array([group in drawn for group in groups])
         return replace(self, train=np.sort(items[~is_test]), test=np.sort(items[is_test]))
 
 
-def _rank_in_group(groups: Indices) -> Indices:
-    """Counts, for each element, the earlier ones of the same group."""
-    order = np.argsort(groups, kind="stable")
-    counts = np.empty_like(groups)
-    counts[order] = np.arange(len(groups)) - np.searchsorted(groups[order], groups[order])
+def _draw_groups(groups: list[str | int], strata: list[int]) -> set[str | int]:
+    """Takes groups in order until each stratum has given its share, but never all of a stratum.
+
+    Both lists are by item. Groups that exceed a share by themselves come last, the smallest first.
+    """
+    sizes, taken, drawn = Counter(strata), Counter[int](), set()
+    share = {stratum: math.ceil(size * TEST_SHARE) for stratum, size in sizes.items()}
+    parts = defaultdict(list)  # by group: each of its strata, with the number of its items there
+    for (group, stratum), count in Counter(zip(groups, strata, strict=True)).items():
+        parts[group].append((stratum, count))
+    for group in sorted(parts, key=lambda g: max(1, *(n / share[s] for s, n in parts[g]))):
+        is_needed = any(taken[s] < share[s] for s, _ in parts[group])
+        if is_needed and all(taken[s] + n < sizes[s] for s, n in parts[group]):
+            taken.update(dict(parts[group]))
+            drawn.add(group)
+    return drawn
+
+
+def _rank_in_class(labels: Indices) -> Indices:
+    """Counts, for each element, the earlier ones of the same class."""
+    order = np.argsort(labels, kind="stable")
+    counts = np.empty_like(labels)
+    counts[order] = np.arange(len(labels)) - np.searchsorted(labels[order], labels[order])
     return counts

@@ -35,6 +35,7 @@ class Photo(NamedTuple):
     time: float | None = None
     bucket: Any = None
     is_rare_format: bool = False
+    group: str = ""
 
     def read(self) -> bytes:
         """Returns the file's bytes, or none if it is unreadable, so that the learner rejects it."""
@@ -46,6 +47,8 @@ class Photo(NamedTuple):
 
     def holdout_key(self) -> str:
         """Hashes the content, so that copies of a photo fall on the same side of a split."""
+        if self.group:  # A new member must not move it.
+            return content_id(self.group.encode())
         with suppress(OSError, ValueError), self.path.open("rb") as file:
             return content_id(file.read(HASHED_BYTES))
         return "~"  # sorts after any hash, so an unreadable file is not held out
@@ -111,6 +114,7 @@ def as_dataset(photos: Sequence[Photo]) -> Dataset:
         splits=[photo.split or Split.TRAIN for photo in photos],
         buckets=[photo.bucket for photo in photos],
         times=[photo.time for photo in photos],
+        groups=[photo.group for photo in photos],
         image=lambda item: photos[item].read(),
         id=lambda item, image: photos[item].id(image),
     )

@@ -158,7 +158,7 @@ def _beside_class_folders(
     finder: Finder,
     settings: StreamSettings,
 ) -> Layout:
-    """A label file that agrees with the class folders can add splits, and images outside them.
+    """A label file that agrees with the class folders can add splits, groups and other images.
 
     One that does not agree replaces them if it has a usual name, such as `metadata.csv`.
     """
@@ -183,9 +183,10 @@ def _beside_class_folders(
         for photo in layout.photos
         if photo.label in classes and _adds_to(by_name.get(photo.name), photo)
     }
-    if not changes:
+    groups = {photo.name: photo.group for photo in layout.photos if photo.group}
+    if not (changes or groups):
         return NO_LABEL_FILES
-    photos = [*(by_name | changes).values()]
+    photos = [p._replace(group=groups.get(p.name, "")) for p in (by_name | changes).values()]
     return layout._replace(photos=class_folders.with_times(photos, settings))
 
 

@@ -1,4 +1,4 @@
-"""Reads a label file: a table of paths and labels, with an optional split and time."""
+"""Reads a label file: a table of paths and labels, with an optional split, group and time."""
 
 import logging
 import os
@@ -161,12 +161,15 @@ class LabelFile:
 def _photo(row: list[str], where: Columns, dates: DateColumn, split: Split | None) -> Photo | None:
     """Reads a row, with its path still as it is written."""
     path, label = row[where.path], normal_form(where.label(row))
+    group = normal_form(where.group(row))
     if not (path and label):
         return None
     if len((path + label).splitlines()) > 1:
         raise DataError("the path or the label runs over several lines: check its quotes")
     if re.search("[\ud800-\udfff]", path + label):
         raise DataError(f"{path!r} or {label!r} has half of a character: correct its \\u escape")
+    if re.search("[\n\r\ud800-\udfff]", group):
+        raise DataError(f"the group {group!r:.40} has a line break or half of a character: mend it")
     if where.split is not None and (row[where.split] or not split):
         split = splits.of_cell(where.names[where.split], row[where.split])
     is_trained = split in (None, Split.TRAIN)
@@ -174,7 +177,7 @@ def _photo(row: list[str], where: Columns, dates: DateColumn, split: Split | Non
     if is_trained and bucket == "":
         raise DataError("there is no time bucket: give one")
     time = dates.seconds(row[where.time]) if where.time is not None and is_trained else None
-    return Photo(Path(path), path, label, split, time, bucket or None)
+    return Photo(Path(path), path, label, split, time, bucket or None, group=group)
 
 
 def read(file: Path, settings: StreamSettings) -> list[Photo]:
@@ -190,10 +193,13 @@ def merge(files: list[LabelFile]) -> list[Photo]:
     for entry in (entry for file in files for entry in file.entries):
         first = merged.setdefault(entry.photo.path, entry)
         stated = {first.photo.split, entry.photo.split} - {None}
-        if first.photo.label != entry.photo.label or len(stated) > 1:
+        groups = {first.photo.group, entry.photo.group} - {""}
+        if first.photo.label != entry.photo.label or len(stated) > 1 or len(groups) > 1:
             raise _disagreement(first, entry)
         if entry.photo.split and not first.photo.split:
-            merged[entry.photo.path] = entry
+            first = merged[entry.photo.path] = entry
+        if groups and not first.photo.group:
+            merged[entry.photo.path] = first._replace(photo=first.photo._replace(group=min(groups)))
     return _with_splits_of_folders([entry.photo for entry in merged.values()])
 
 

@@ -55,6 +55,7 @@ def read(folder: Path) -> Dataset:
         splits=[sample.split for sample in samples],
         buckets=[None] * len(samples),
         times=[sample.time for sample in samples],
+        groups=[sample.group for sample in samples],
         image=image,
         id=lambda item, _: samples[item].id,
     )

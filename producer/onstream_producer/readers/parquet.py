@@ -59,6 +59,7 @@ def read(
         splits=row_splits,
         buckets=buckets,
         times=[None] * len(rows),
+        groups=[""] * len(rows),
         image=images.__getitem__,
         id=lambda item, _: f"{name}:{item}",
     )

@@ -54,7 +54,7 @@ class Follower:
         # The learner ignores an id that it knows, even if that sample has been removed.
         taken = (twin.id.rpartition(":") for twin in twins.values())
         lap = max((int(lap) + 1 for base, _, lap in taken if base == base_id), default=0)
-        sample = Sample(f"{base_id}:{lap}", image, photo.label, photo.split)
+        sample = Sample(f"{base_id}:{lap}", image, photo.label, photo.split, group=photo.group)
         return Update(version, Taught(sample.id, photo.label, photo.split, path), sample.record())
 
     def note_scan(self, present: Mapping[str, Photo], *, is_settled: bool) -> None:

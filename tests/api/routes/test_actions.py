@@ -6,9 +6,12 @@ import pytest
 
 from api_client import Api, report
 from libraries import labels
+from onstream import fresh
 from onstream_core.wire.messages import Topic
-from onstream_core.wire.records import Split
+from onstream_core.wire.records import Sample, Split
+from onstream_learner.recovery.backup import back_up
 from review import prediction
+from states import State
 from support import END, png, records
 
 
@@ -183,3 +186,20 @@ def test_samples_that_come_back_before_the_learner_drew_their_split_are_counted_
     else:
         undo(api, undo(api, batch)["action"])
     assert counts(holdout=0.5) == {"ant": 9}
+
+
+def test_a_group_outlasts_corrections_relearning_and_a_backup(api, learn, place, tmp_path):
+    teach(api, "red", 1, group=" tile 7 ")
+    teach(api, "red", 2, group="")
+    assert api.post("/learn?label=red&group=a%0Ab", content=png("red", 9)).status_code == 400
+    redo = undo(api, teach(api, "red", 3, group="tile 8", split="test"))["action"]
+    undo(api, redo)
+    undo(api, relabel(api, 1, "pink"))
+    groups = [api.get(f"/samples/{n}").json()["group"] for n in (1, 2, 3)]
+    assert groups == ["tile 7", None, "tile 8"]
+    learn([END], method="frozen")
+    back_up(State(place).config(), tmp_path / "backup")
+    copy = State({"state": str(tmp_path / "backup")})
+    fresh.start_relearning(copy.config())
+    result = copy.learn([Sample("4", png("red", 4), "red", group="tile 8").record(), END])
+    assert (result["samples_seen"], result["held_out"]) == (2, 2)

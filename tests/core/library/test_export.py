@@ -1,6 +1,7 @@
 """An export gives back every image and label, and `--data` reads it, or the library itself."""
 
 import csv
+from dataclasses import replace
 
 import pytest
 
@@ -49,12 +50,15 @@ def test_an_export_outlives_the_log(learn, library, bus, storage, tmp_path):
         export_samples(library, tmp_path / "out")
 
 
-def test_any_label_is_safe_and_comes_back_unchanged(library, bus, tmp_path):
-    samples = [add(f"={n}", label, n) for n, label in enumerate(AWKWARD)]
+def test_any_label_or_group_is_safe_and_comes_back_unchanged(library, bus, storage, tmp_path):
+    samples = [replace(add(f"={n}", label, n), group=label) for n, label in enumerate(AWKWARD)]
     feed(library, bus, *samples)
     export_samples(library, out := tmp_path / "deep" / "out")
     expected = {sample.image: (sample.label, Split.TRAIN) for sample in samples}
     assert read_back(out) == read_back(out / "labels.csv") == expected
+    for path in out, storage.state_folder:
+        data = open_data(StreamSettings(data=str(path)))
+        assert data.groups == [data.classes[n] for n in data.labels] == AWKWARD
     assert [*out.parent.iterdir()] == [out]
     assert len({file.parent.name.casefold() for file in out.glob("*/*.png")}) == len(AWKWARD)
     by_folders = open_data(StreamSettings(data=str(out), class_level="top"))

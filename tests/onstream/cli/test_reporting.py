@@ -8,7 +8,7 @@ import support
 from commands import options
 from onstream.cli.main import cli
 from onstream_core.errors import DataError
-from onstream_core.wire.records import Retire
+from onstream_core.wire.records import Retire, Sample, Split
 from support import END, record, records
 
 
@@ -102,3 +102,16 @@ def test_a_service_s_snapshot_knows_what_it_was_trained_on(run, tmp_path):
     text = run("report", "--test", str(tmp_path / "trusted"))
     assert "test set, n=3" in text
     assert "red/0.png" in text
+
+
+def test_a_test_set_leaves_out_the_groups_that_were_trained_on(run, learn, tmp_path):
+    learn(
+        [Sample("a", support.png("red", 999), "red", Split.TRAIN, group="x").record(), END],
+        method="frozen",
+    )
+    write_photos(tmp_path / "trusted", [1000])
+    table = "path,label,group\nred/1000.png,red,x\nblue/1000.png,blue,y"
+    (tmp_path / "trusted" / "labels.csv").write_text(table)
+    text = run("report", "--test", str(tmp_path / "trusted"))
+    assert "test set, n=1" in text
+    assert "red/1000.png" in text
