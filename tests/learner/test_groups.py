@@ -66,7 +66,7 @@ def test_a_relabel_that_brings_a_member_back_keeps_to_one_side():
     learner = support.learner([member(0, "a", Split.TEST), relabel(1, None)], **FROZEN)
     assert held_out(learner) == {0, 1}
     learner.apply(relabel(2, Split.TRAIN))
-    assert (held_out(learner), learner.samples_seen) == (set(), 1)
+    assert (held_out(learner), learner.classes) == (set(), ("pink",))
 
 
 def test_a_held_out_group_is_free_once_all_of_it_is_taken_back():
