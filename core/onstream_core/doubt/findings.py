@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onstream_core.doubt.accuracy import Accuracy, Source
-from onstream_core.doubt.trials import Trials
 from onstream_core.doubt.spelling import letters, near_spellings
+from onstream_core.doubt.trials import Trials
 
 MAX_CONFUSIONS = 20
 ENOUGH_PHOTOS = 10  # of one class
