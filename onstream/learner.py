@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterable
+from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -15,13 +16,17 @@ import onstream_learner.learner
 from onstream.inputs import ImageLike, Label, is_one_image, to_groups, to_label, to_pixels
 from onstream_core.config.limits import Limits
 from onstream_core.config.settings import declarations, refuse_unknown
+from onstream_core.config.storage import Storage
 from onstream_core.corrections.rules import check_room
-from onstream_core.doubt.assessment import Assessment
 from onstream_core.doubt.copies import fingerprint
 from onstream_core.doubt.settings import VerdictSettings
+from onstream_core.doubt.traffic import Traffic
 from onstream_core.doubt.verdicts import Judge
 from onstream_core.errors import SampleError, StateError
 from onstream_core.images import Pixels
+from onstream_core.library.reading import Library
+from onstream_core.library.settings import LibrarySettings
+from onstream_core.library.traffic import read_served
 from onstream_core.snapshots import archive
 from onstream_core.wire.records import clean_label
 from onstream_learner import plugins
@@ -50,7 +55,8 @@ class Learner:
     unless `holdout` is given.
     """
 
-    _assessment: Assessment | None = None  # of what has been learned so far
+    _judge: Judge | None = None  # of what has been learned so far
+    _target_precision = VerdictSettings().target_precision
 
     @torch.inference_mode(False)  # A caller may well be inside `no_grad`, making predictions.
     def __init__(self, *, method: str | type[Method] | None = None, **settings: Any) -> None:
@@ -59,6 +65,7 @@ class Learner:
         refuse_unknown(settings, declarations(kind.Settings) | declarations(Limits), "Learner()")
         self._core = _new_core({"holdout": 0.0} | chosen | settings)
         self._labels: dict[str, Label] = {}  # by class name, which is always text
+        self._traffic = Traffic()
 
     def __repr__(self) -> str:
         method, classes = self._core.settings.method, len(self.classes)
@@ -102,7 +109,7 @@ class Learner:
             raise SampleError(f"there are {len(pixels)} images but {len(names)} labels")
         group_names = to_groups(groups, len(pixels), self._core.limits)
         check_room(set(names), self._core)
-        self._assessment = None
+        self._judge = None
         self._labels |= new
         for image, name, group in zip(pixels, names, group_names, strict=True):
             self._core.take(image, name, fingerprint(image), group=group)
@@ -119,24 +126,31 @@ class Learner:
         """Returns each class's probability."""
         return dict(zip(self.classes, self._predict([image])[0].tolist(), strict=True))
 
-    def answer_one(self, image: ImageLike, *, target_precision: float = 0.95) -> Answer:
+    def answer_one(self, image: ImageLike, *, target_precision: float | None = None) -> Answer:
         """Returns the likeliest class with a verdict, which says whether to trust it."""
         return self.answer_many([image], target_precision=target_precision)[0]
 
     def answer_many(
-        self, images: Iterable[ImageLike], *, target_precision: float = 0.95
+        self, images: Iterable[ImageLike], *, target_precision: float | None = None
     ) -> list[Answer]:
-        """The first call after learning assesses the model, which can take a few seconds."""
-        settings, pixels = VerdictSettings(target_precision=target_precision), self._decode(images)
+        """The first call after learning assesses the model, which can take a few seconds.
+
+        A verdict depends on the images that were answered before it, as on one camera's.
+        """
+        given = self._target_precision if target_precision is None else target_precision
+        precision = VerdictSettings(target_precision=given).target_precision
+        pixels = self._decode(images)
         if not (pixels and self.classes):
             return [Answer(None, 0.0, "unknown", 1.0)] * len(pixels)
-        model = self._core.model()
-        self._assessment = self._assessment or assess(model, self._core.material())
-        judge = Judge(model, self._assessment, settings.target_precision)
+        model, judge = self._core.model(), self._judge
+        if not judge or judge.promise.precision != precision:
+            assessment = judge.assessment if judge else assess(model, self._core.material())
+            judge = self._judge = Judge(model, assessment, precision)
         outputs, classes = model.run(np.stack(pixels)), self.classes
+        judgements = self._traffic.answer_all(judge, judge.look(outputs))
         return [
             Answer(classes[row.argmax()], float(row.max()), judged.verdict.value, judged.novelty)
-            for row, judged in zip(outputs.probabilities, judge(outputs), strict=True)
+            for row, judged in zip(outputs.probabilities, judgements, strict=True)
         ]
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -163,6 +177,7 @@ class Learner:
             learner._restore(archive.load(path, "learner"), method, device=device)
         elif saved := Checkpoints(path).load():
             tree = {"limits": {}, "learner": saved.learner, "held_out": saved.held_out}
+            tree["target_precision"] = _target_precision_of(path)
             learner._restore(tree, method, device=device, holdout=0.0)
         else:
             raise StateError(f"{path} holds no checkpoint: its learner writes one when it stops")
@@ -180,6 +195,7 @@ class Learner:
     def _tree(self) -> dict[str, Any]:
         return {
             "limits": asdict(self._core.limits),
+            "target_precision": self._target_precision,
             "labels": json.dumps(self._labels),
             "learner": self._core.state(),
             "held_out": self._core.scoreboard.held_out.state(),
@@ -199,6 +215,8 @@ class Learner:
         core = _new_core(settings | tree["limits"] | changes)
         self._core = core.restore(tree["learner"], tree["held_out"])
         self._labels = json.loads(tree.get("labels", "{}"))
+        self._traffic = Traffic()
+        self._target_precision = tree.get("target_precision") or self._target_precision
 
     def _name(self, labels: list[Label]) -> tuple[list[str], dict[str, Label]]:
         """Returns each label's class name, and the labels that are new, by name."""
@@ -224,6 +242,12 @@ class Learner:
         if not (pixels := self._decode(images)):
             return np.empty((0, len(self.classes)), np.float32)
         return self._core.model().predict(np.stack(pixels))
+
+
+def _target_precision_of(state: Path) -> float | None:
+    library = Library(LibrarySettings(), Storage(state=str(state)))
+    with closing(library.database):
+        return read_served(library).target_precision
 
 
 def _name_of(method: str | type[Method]) -> str:

@@ -37,6 +37,7 @@ def score_on_folder(
     index = {name: n for n, name in enumerate(model.classes)}
     truth: list[int] = []
     answers: list[int] = []
+    groups: list[int] = []
     left_out: list[str] = []
     for start in range(0, len(items), CHUNK):
         batch = []
@@ -54,6 +55,7 @@ def score_on_folder(
                 left_out.append(data.id(item, image))
             else:
                 batch.append(forms[0])
+                groups.append(keys[-1] if data.groups[item] else ~item)
                 truth.append(index.setdefault(label, len(index)))
         if batch:
             answers += model.predict(np.stack(batch)).argmax(1).tolist()
@@ -65,7 +67,7 @@ def score_on_folder(
     if never_taught := [*index][len(model.classes) :]:
         names = ", ".join(map(repr, never_taught[:5]))
         terminal.warn(f"{len(never_taught)} classes were never taught, and count as wrong: {names}")
-    marks = Marks(np.array(truth), np.array(answers), np.ones(len(truth), np.float32))
+    marks = Marks(np.array(truth), np.array(answers), np.array(groups))
     findings = Findings.of({name: photos.get(name, 0) for name in index}, marks, Source.TEST_SET)
     return replace(findings, copies=len(left_out)), left_out
 

@@ -16,6 +16,7 @@ from onstream_core.doubt.accuracy import Accuracy, Source, held_out_accuracy
 from onstream_core.wire.messages import Report
 
 MAX_TABLE_WIDTH = 1000  # characters
+NO_UNKNOWN = "No answer is `unknown`: only preset `pretrained` can tell what it has never seen."
 LINE_EVERY = 10  # seconds between lines of progress, where there is no terminal to redraw
 
 # No markup and no wrapping: paths and labels stay text, and a command can be copied whole.
@@ -69,10 +70,9 @@ class Bar:
         if not console.is_terminal and time.monotonic() - self._printed_at >= LINE_EVERY:
             self._print()
 
-    def show_report(self, report: Report) -> None:
-        scores = _percentages({"A_AUC": report.a_auc, "KLR": report.klr, "KGR": report.kgr}, 0)
-        if accuracy := held_out_accuracy(report):
-            scores = f"accuracy {accuracy}  {scores}"
+    def show_report(self, report: Report, scores: str | None = None) -> None:
+        """Without `scores`, it gives those of the held-out samples."""
+        scores = _held_out_scores(report) if scores is None else scores
         counts = {
             "rejected": report.samples_rejected,
             "repeated": report.samples_repeated,
@@ -102,6 +102,15 @@ def say_result(result: Mapping[str, Any], path: Path) -> None:
     if (every := result["config"]["knowledge_every"]) * 2 > result["samples_seen"]:
         say(f"Mean KLR needs two intervals of {every:,} samples: lower knowledge_every to get it.")
     say(f"Learned {result['samples_seen']:,} samples in {result['seconds']:.0f} s. Wrote {path}")
+
+
+def _held_out_scores(report: Report) -> str:
+    if not (accuracy := held_out_accuracy(report)):
+        return ""
+    shares = {"A_AUC": report.a_auc, "KLR": report.klr, "KGR": report.kgr}
+    # A ratio of over 1 comes from a model that knew next to nothing.
+    telling = {name: share for name, share in shares.items() if (share or 0) <= 1}
+    return f"accuracy {accuracy}  {_percentages(telling, 0)}"
 
 
 def _percentages(scores: Mapping[str, float | None], digits: int) -> str:

@@ -25,6 +25,7 @@ SHARE = "percentunit"
 
 # A panel with no data shows the reason, by the first of these metrics that its queries name.
 WHY_EMPTY = {
+    "current_accuracy": "Not known: label some photos in Review",
     "estimated_accuracy": "Too few labels so far",
     "verdicts": "No prediction was asked for",
     "served_accuracy|label_delay": "No late label has been given yet",
@@ -144,12 +145,14 @@ def with_interval(legend: str, metric: str, source: str = "") -> dict[str, str]:
 
 
 def learning() -> list[Panel]:
-    accuracy, a_auc, klr, kgr = (f"max(onstream_{n})" for n in ("accuracy", "a_auc", "klr", "kgr"))
+    current, a_auc = "min(onstream_current_accuracy)", "max(onstream_a_auc)"
+    # A ratio of over 1 comes from a model that knew next to nothing.
+    klr, kgr = "max(onstream_klr <= 1)", "max(onstream_kgr <= 1)"
     lost = "The share of what the model knew that it lost, in the latest interval."
     gained = "The share of what the model did not know that it gained, in the latest interval."
     tier = 'max by (class) (onstream_class_memory_samples{{tier="{}"}})'
     return [
-        figure("Held-out accuracy", "On the classes seen so far.", accuracy, SHARE),
+        figure("Accuracy", "On the current traffic, as on the page.", current, SHARE),
         figure("A_AUC", "Mean accuracy over the whole stream.", a_auc, SHARE),
         figure("KLR", lost, klr, SHARE, "red"),
         figure("KGR", gained, kgr, SHARE, "green"),
@@ -257,9 +260,9 @@ def review() -> list[Panel]:
             width=6,
         ),
         chart(
-            "Audited accuracy",
-            "On predictions that were drawn at random for review, with its 95% interval.",
-            with_interval("Audits", "estimated_accuracy", "audits"),
+            "Current accuracy",
+            "With its 95% interval. After a shift it has a gap, until there are enough audits.",
+            with_interval("Accuracy", "current_accuracy"),
             SHARE,
             8,
         ).max(1),
@@ -279,6 +282,16 @@ def review() -> list[Panel]:
             "The count behind each estimate.",
             {"{{source}}": by_source("_samples")},
             width=8,
+        ),
+        chart(
+            "Shifts",
+            "1 while a camera's recent photos are unlike those that were taught.",
+            {"Shifted {{camera}}": "max by (camera) (onstream_shifted)"},
+        ),
+        chart(
+            "Labels needed",
+            "From Review, roughly, until the accuracy is known.",
+            {"Labels": "max(onstream_labels_needed)"},
         ),
     ]
 

@@ -14,6 +14,7 @@ from onstream_api.monitoring.answer_feed import AnswerFeed
 from onstream_api.monitoring.bus_monitor import BusMonitor
 from onstream_api.monitoring.late_labels import LateLabels
 from onstream_api.monitoring.request_metrics import RequestMetrics
+from onstream_api.monitoring.shifts import ShiftWatch
 from onstream_api.review.queue import ReviewQueue
 from onstream_api.serving.batcher import Batcher
 from onstream_api.serving.frames import FrameAnswerer, Serving
@@ -27,6 +28,7 @@ from onstream_core.actions.writer import Writer
 from onstream_core.bus import Bus
 from onstream_core.config.limits import Limits
 from onstream_core.control import NOTHING_TAUGHT
+from onstream_core.doubt.report import ModelReport
 from onstream_core.doubt.settings import VerdictSettings
 from onstream_core.doubt.verdicts import Judge
 from onstream_core.errors import StateError
@@ -62,10 +64,11 @@ class Context:
         self._follower, self.erasure_note = Follower(bus), bus.erasure_note
         self.request_metrics = RequestMetrics()
         self.judges = Judges(verdicts.target_precision)
-        self.review = ReviewQueue(bus, library, self.judge_in_service, limits)
+        self.review = ReviewQueue(bus, library, self.judge_in_service, self.judges.cameras, limits)
         self.late_labels = LateLabels(self.monitor, library)
+        self.shifts = ShiftWatch(self.judges, library, self.report_in_service)
         self.decoders = ThreadPoolExecutor(settings.decoders, "decoder")
-        self.batcher = Batcher(self.decoders, settings.max_waiting, limits)
+        self.batcher = Batcher(self.decoders, self.judges, settings.max_waiting, limits)
         self.frames = FrameAnswerer(
             frames_bus, self._serving, self.judges, self.batcher, settings, limits
         )
@@ -93,6 +96,13 @@ class Context:
 
     def judge_in_service(self) -> Judge | None:
         return self.judge(snapshot) if (snapshot := self.models.snapshot) else None
+
+    def report(self, snapshot: Snapshot) -> ModelReport:
+        counts = self.late_labels.counts()  # It also renews the judge's audits.
+        return ModelReport.on(self.judge(snapshot), snapshot.version, counts, self.judges.cameras)
+
+    def report_in_service(self) -> ModelReport | None:
+        return self.report(snapshot) if (snapshot := self.models.snapshot) else None
 
     def require_snapshot(self) -> Snapshot:
         """Return the snapshot being served, or raise `StateError` with the reason there is none."""

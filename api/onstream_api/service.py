@@ -3,14 +3,17 @@
 import socket
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from threadpoolctl import threadpool_limits
 
 from onstream_api.app import create_app
 from onstream_api.context import Context
 from onstream_api.http.server import Server
+from onstream_api.monitoring.shifts import OnReport
 from onstream_api.settings import ApiConfig
 from onstream_api.tokens import token_for
 from onstream_core.bus import open_bus
@@ -24,7 +27,12 @@ POLL_SECONDS = 0.1
 OUTAGE_POLL_SECONDS = 0.5
 
 
-def serve(config: ApiConfig, stop: threading.Event, listener: socket.socket) -> None:
+def serve(
+    config: ApiConfig,
+    stop: threading.Event,
+    listener: socket.socket,
+    on_report: OnReport = lambda _: None,
+) -> None:
     """Serve on `listener` until `stop` is set. This thread polls the bus and loads models."""
     return_large_blocks_when_freed()
     settings = replace(config.server, token=token_for(config, listener))
@@ -41,10 +49,10 @@ def serve(config: ApiConfig, stop: threading.Event, listener: socket.socket) -> 
         )
         server_stopped = threading.Event()
         http = threading.Thread(target=server.run, args=([listener],), name="http")
-        jobs = {
+        jobs: dict[str, Callable[[threading.Event], None]] = {
             "recorder": context.recorder.run,
             "review": context.review.run,
-            "audits": context.late_labels.run,
+            "shifts": partial(context.shifts.run, on_report=on_report),
             "frames": context.frames.run,
             "feed": context.feed.run,
         }

@@ -231,3 +231,13 @@ tests:
       - expr: count by (job) (ALERTS{alertname="OnstreamUnknownsRising",alertstate="firing"})
         eval_time: 130m
         exp_samples: [{ labels: '{job="moved"}', value: 1 }, { labels: '{job="new"}', value: 1 }]
+
+  - name: a shift
+    interval: 1m
+    input_series:
+      - { series: 'onstream_shifted{job="a",camera="door"}', values: 0x5 1x5 }
+      - { series: 'onstream_shifted{job="a",camera="yard"}', values: 0x11 }
+    promql_expr_test:
+      - expr: count by (camera) (ALERTS{alertname="OnstreamTrafficShifted",alertstate="firing"})
+        eval_time: 10m
+        exp_samples: [{ labels: '{camera="door"}', value: 1 }]

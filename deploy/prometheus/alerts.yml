@@ -110,6 +110,13 @@ groups:
         annotations:
           summary: Frames were rejected. The topic `rejects` has the reasons.
 
+      - alert: OnstreamTrafficShifted
+        expr: max by (job, camera) (onstream_shifted) == 1
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: Recent photos are unlike those that were taught, so no answer is sure. Label some in Review.
+
       # With no history, the baseline is the 5% of known photos that are called unknown by design.
       - alert: OnstreamUnknownsRising
         expr: |

@@ -20,6 +20,7 @@ from onstream_core.wire.messages import Report
 from onstream_core.wire.tally import TALLIES_AT_START, Counts, Tally
 
 if TYPE_CHECKING:
+    from onstream_core.doubt.traffic import Cameras
     from onstream_core.doubt.verdicts import Judge
     from onstream_core.snapshots.store import Snapshot
 
@@ -98,11 +99,20 @@ def aliases(config: OfflineConfig) -> dict[str, str]:
         return (bus.latest(Report) or Report()).aliases
 
 
-def judge_of(snapshot: "Snapshot", counts: Counts, config: JudgingConfig) -> "Judge":
+def judge_of(
+    snapshot: "Snapshot", counts: Counts, config: JudgingConfig
+) -> tuple["Judge", "Cameras"]:
+    """Also returns what the API last knew of the traffic. Its target holds, unless one is given."""
+    from onstream_core.doubt.traffic import Cameras
     from onstream_core.doubt.verdicts import Judge
+    from onstream_core.library.reading import open_library
+    from onstream_core.library.traffic import read_served
 
-    precision = config.verdicts.target_precision
-    return Judge(snapshot.model, snapshot.assessment, precision, counts.audits)
+    served, precision = read_served(open_library(config)), config.verdicts.target_precision
+    if "target_precision" not in config.given:
+        precision = served.target_precision or precision
+    judge = Judge(snapshot.model, snapshot.assessment, precision, counts.audits)
+    return judge, Cameras(served.summaries)
 
 
 @click.command()

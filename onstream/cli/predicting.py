@@ -1,6 +1,7 @@
 """The command `predict`, which classifies files without a server."""
 
 import json
+import random
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -25,7 +26,7 @@ from onstream_core.images import SUFFIXES
 from onstream_producer.settings import Crop, FrameSettings
 
 if TYPE_CHECKING:
-    from onstream_core.doubt.verdicts import Judge, Judgement
+    from onstream_core.doubt.verdicts import Judge, Judgement, Sighting
 
 
 class PredictConfig(JudgingConfig):
@@ -36,7 +37,7 @@ class Answer(NamedTuple):
     file: str
     seconds: float | None  # from the start of a video
     guesses: list[tuple[str, float]]
-    judgement: "Judgement"
+    seen: "Sighting"
 
 
 @click.command()
@@ -63,7 +64,7 @@ def predict(
     ]
     videos = [*filter(_is_video, paths)]
     crops = dict(zip(videos, config.frames.crops(len(videos)), strict=True)) if videos else {}
-    judge = judge_of(latest_snapshot(config, own_method), late_labels(config), config)
+    judge, _ = judge_of(latest_snapshot(config, own_method), late_labels(config), config)
     answers, failed = [], False
     for path in paths:
         try:
@@ -72,10 +73,13 @@ def predict(
         except (DataError, SampleError) as error:
             terminal.warn(str(error))
             failed = True
+    judgements = _judged(answers, judge)
     if as_json:
-        click.echo(json.dumps([*map(_as_json, answers)], indent=2))
+        click.echo(json.dumps([*map(_as_json, answers, judgements)], indent=2))
     elif answers:
-        terminal.show_table(_as_table(answers))
+        terminal.show_table(_as_table(answers, judgements))
+        if not judge.model.frozen:
+            terminal.say(terminal.NO_UNKNOWN, "dim")
     if not paths:
         raise SampleError(f"there are no images in {files[0]}")
     if failed:
@@ -99,7 +103,7 @@ def _answers(
     def answer(seconds: float | None, image: Path | bytes) -> Answer:
         outputs = judge.model.run(to_pixels(image, judge.model.size, config.limits)[None])
         guesses = judge.model.likeliest(outputs.probabilities[0], top)
-        return Answer(printable(str(path)), seconds, guesses, judge(outputs)[0])
+        return Answer(printable(str(path)), seconds, guesses, judge.look(outputs)[0])
 
     if _is_video(path):
         for seconds, image in selected_frames(Source.of_file(path), config.frames, crop):
@@ -108,8 +112,19 @@ def _answers(
         yield answer(None, path)
 
 
-def _as_json(answer: Answer) -> dict[str, object]:
-    file, seconds, guesses, judgement = answer
+def _judged(answers: list[Answer], judge: "Judge") -> list["Judgement"]:
+    """Files come folder by folder, so they are mixed, or each class would look like a shift."""
+    from onstream_core.doubt.traffic import Traffic
+
+    traffic, order = Traffic(), random.Random(0).sample(range(len(answers)), len(answers))
+    mixed = traffic.answer_all(judge, [answers[n].seen for n in order])
+    if traffic.summary.is_shifted:
+        terminal.warn("these photos are unlike those that were taught: teach some like them")
+    return [judgement for _, judgement in sorted(zip(order, mixed, strict=True))]
+
+
+def _as_json(answer: Answer, judgement: "Judgement") -> dict[str, object]:
+    file, seconds, guesses, _ = answer
     return {
         "file": file,
         **({} if seconds is None else {"seconds": round(seconds, 3)}),
@@ -121,10 +136,11 @@ def _as_json(answer: Answer) -> dict[str, object]:
     }
 
 
-def _as_table(answers: list[Answer]) -> Table:
+def _as_table(answers: list[Answer], judgements: list["Judgement"]) -> Table:
     confidence = Column("Confidence", justify="right")
     table = Table("File", "Label", confidence, "Verdict", "Or", box=box.SIMPLE_HEAD)
-    for file, seconds, ((label, chance), *others), judgement in answers:
+    for (file, seconds, guesses, _), judgement in zip(answers, judgements, strict=True):
+        (label, chance), *others = guesses
         where = file if seconds is None else f"{file} at {seconds:.1f} s"
         rest = ", ".join(f"{other} {share:.0%}" for other, share in others)
         table.add_row(*map(Text, (where, label, f"{chance:.0%}", judgement.verdict, rest)))

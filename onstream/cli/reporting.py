@@ -38,7 +38,8 @@ def report(config: JudgingConfig, test: Path | None, as_json: bool, own_method: 
     from onstream_core.doubt.report import ModelReport
 
     snapshot, counts = latest_snapshot(config, own_method), late_labels(config)
-    found = ModelReport.on(judge_of(snapshot, counts, config), snapshot.version or None, counts)
+    judge, cameras = judge_of(snapshot, counts, config)
+    found = ModelReport.on(judge, snapshot.version or None, counts, cameras)
     assessment = snapshot.assessment
     copy_ids = [*assessment.notes.copies] if assessment else []
     if test:
@@ -63,16 +64,17 @@ def report(config: JudgingConfig, test: Path | None, as_json: bool, own_method: 
 
 
 def _show_accuracy(found: "ModelReport") -> None:
-    if not found.accuracy:
-        terminal.say(
-            "The accuracy is not known yet. It needs two classes, and different photos of each.",
-            "bold",
-        )
-    else:
+    if found.accuracy:
         terminal.say(f"Accuracy: {found.accuracy}", "bold")
-    for estimate in found.estimates:
-        if estimate != found.accuracy:
-            terminal.say(f"    also: {estimate}")
+    elif len(found.classes) < 2:
+        terminal.say("The accuracy is not known yet. It needs two classes.", "bold")
+    else:
+        why = "The recent photos are unlike those that were taught. " * found.shifted
+        how = f"Teach about {found.labels_needed} more photos, best through Review."
+        terminal.say(f"The accuracy is not known yet. {why}{how}", "bold")
+    for standing in found.cameras if len(found.cameras) > 1 else ():
+        state = standing.accuracy or ("shifted" if standing.shifted else "not known")
+        terminal.say(f"    {standing.camera or 'with no camera'}: {state}")
 
 
 def _show_classes(found: "ModelReport") -> None:
@@ -105,6 +107,8 @@ def _show_advice(found: "ModelReport") -> None:
         verb = "still help" if progress.more_labels_help else "have stopped helping much"
         gain = f"{100 * progress.gain:+.1f} points"
         terminal.say(f"More labels {verb}: the last doubling gave {gain}.")
+    if not found.can_find_unknown:
+        terminal.say(terminal.NO_UNKNOWN)
     if not found.can_be_sure:
         terminal.say(
             f"No answer is `sure` yet, since nothing shows a precision of "

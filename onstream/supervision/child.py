@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
+from typing import NamedTuple
 
 from onstream.supervision.processes import (
     ServiceDiedError,
@@ -20,7 +21,14 @@ from onstream_core.wire.messages import Report
 
 STOP_TIMEOUT = 60  # seconds that a child gets to save its state before it is killed
 
-OnReport = Callable[[Report], None]
+
+class Headline(NamedTuple):
+    """What the API says of the model in service, for the progress bar."""
+
+    text: str
+
+
+OnReport = Callable[[Report | Headline], None]
 Target = Callable[[threading.Event, OnReport], object]
 
 log = logging.getLogger(__name__)
@@ -35,6 +43,7 @@ class ChildProcess:
     def __init__(self, name: str, target: Target) -> None:
         context = multiprocessing.get_context("spawn")
         self.report: Report | None = None
+        self.headline = ""
         self._name = name
         self._error: OnstreamError | None = None
         receiver, sender = context.Pipe(duplex=False)
@@ -84,6 +93,8 @@ class ChildProcess:
                 match receiver.recv():
                     case Report() as report:
                         self.report = report
+                    case Headline(text):
+                        self.headline = text
                     case OnstreamError() as error:
                         self._error = error
                     case line:
@@ -94,7 +105,7 @@ def _run_in_child(target: Target, sender: Connection) -> None:
     stop, sending = stop_on_signals(), threading.Lock()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
-    def send_to_parent(message: Report | OnstreamError | str) -> None:
+    def send_to_parent(message: Report | Headline | OnstreamError | str) -> None:
         with sending, suppress(BrokenPipeError):
             sender.send(message)
 

@@ -37,6 +37,10 @@ class Service:
         """The latest report of the latest process, which has none while it starts."""
         return self._child.report
 
+    @property
+    def headline(self) -> str:
+        return self._child.headline
+
     def keep_running(self) -> None:
         """Restart the process if that is due. Raises on a user's error or a crash loop."""
         if self._restart_at is None:

@@ -5,12 +5,13 @@ import threading
 import time
 from contextlib import suppress
 from functools import partial
+from typing import TYPE_CHECKING
 
 from onstream import defaults, terminal
 from onstream.config import UpConfig
 from onstream.fresh import start_relearning, start_service_anew
 from onstream.supervision import greeting
-from onstream.supervision.child import OnReport
+from onstream.supervision.child import Headline, OnReport
 from onstream.supervision.processes import stop_on_signals
 from onstream.supervision.supervisor import POLL_SECONDS, Supervisor
 from onstream_api import address, tokens
@@ -24,6 +25,9 @@ from onstream_learner.persistence import folder
 from onstream_learner.recovery.files import set_aside_damaged
 from onstream_producer.cameras.publishing import Cameras
 from onstream_producer.service import Producer
+
+if TYPE_CHECKING:
+    from onstream_core.doubt.report import ModelReport
 
 
 def run_services(config: UpConfig, *, fresh: bool, relearn: bool = False) -> None:
@@ -45,7 +49,7 @@ def run_services(config: UpConfig, *, fresh: bool, relearn: bool = False) -> Non
             learner = supervisor.start_process("learner", partial(_learn, config, fresh))
             # The API serves the last snapshot while the learner loads, and reports a bus outage.
             # This process holds the port, so connections queue while the API is restarted.
-            supervisor.start_process("API", partial(_serve, config, listener))
+            api = supervisor.start_process("API", partial(_serve, config, listener))
             if not supervisor.wait_until(lambda: learner.report):
                 return
             supervisor.start_process("join", partial(_join, config))
@@ -63,7 +67,7 @@ def run_services(config: UpConfig, *, fresh: bool, relearn: bool = False) -> Non
             with terminal.Bar(stream.train_samples if stream else None) as bar:
                 while supervisor.poll():
                     if report := learner.report:
-                        bar.show_report(report)
+                        bar.show_report(report, api.headline)
                         if stream and sent and sent.done() and _has_learned(report, sent.result()):
                             terminal.say("The stream has ended. Still serving; Ctrl-C stops.")
                             sent = None
@@ -84,7 +88,9 @@ def _learn(config: UpConfig, fresh: bool, stop: threading.Event, on_report: OnRe
     learn(config, stop, on_report, terminal.say, fresh=fresh)
 
 
-def _serve(config: UpConfig, listener: socket.socket, stop: threading.Event, _: OnReport) -> None:
+def _serve(
+    config: UpConfig, listener: socket.socket, stop: threading.Event, tell: OnReport
+) -> None:
     from onstream_api.service import serve
 
     # The API would import torch for its first model. That takes seconds, which a new learner
@@ -93,7 +99,13 @@ def _serve(config: UpConfig, listener: socket.socket, stop: threading.Event, _: 
     if is_new and with_preset(config.given).get("method") != "frozen":
         import torch  # noqa: F401
 
-    serve(config, stop, listener)
+    serve(config, stop, listener, lambda report: tell(_headline(report)))
+
+
+def _headline(report: "ModelReport | None") -> Headline:
+    if not report or report.accuracy:
+        return Headline(f"accuracy {report.accuracy}" if report else "")
+    return Headline("the photos have changed: see Review" if report.shifted else "")
 
 
 def _join(config: UpConfig, stop: threading.Event, _: OnReport) -> None:

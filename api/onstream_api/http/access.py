@@ -1,6 +1,7 @@
 """Decides who may read the API, and who may change state or see users' images."""
 
 import secrets
+from contextlib import suppress
 from ipaddress import ip_address
 from typing import Annotated
 from urllib.parse import urlsplit
@@ -31,6 +32,12 @@ class Access:
             _check_site(request)
         elif not self._has_token(request):
             raise HTTPException(401, SEND_TOKEN, CHALLENGE)
+
+    def allows(self, request: Request) -> bool:
+        with suppress(HTTPException):
+            self.check(request)
+            return True
+        return False
 
     def is_anonymous(self, request: Request) -> bool:
         """Whether the API has a token, and the request offers none, not even a wrong one."""

@@ -10,9 +10,14 @@ from onstream_api.monitoring.late_labels import LateLabels
 from onstream_api.review.queue import ReviewQueue
 from onstream_api.serving.judging import Judges
 from onstream_core.doubt.report import ModelReport
-from onstream_core.doubt.verdicts import Judge, Verdict
+from onstream_core.doubt.verdicts import Verdict
 
 # Each metric's help text, and the field of an `Accuracy` that holds its value.
+CURRENT = {
+    "current_accuracy": ("The served model's accuracy on the current traffic.", "value"),
+    "current_accuracy_low": ("The lower end of its 95% interval.", "low"),
+    "current_accuracy_high": ("The upper end of its 95% interval.", "high"),
+}
 ESTIMATES = {
     "estimated_accuracy": ("The served model's accuracy, by the source of the estimate.", "value"),
     "estimated_accuracy_low": ("The lower end of that estimate's 95% interval.", "low"),
@@ -28,10 +33,10 @@ class DoubtMetrics(Collector):
         late_labels: LateLabels,
         judges: Judges,
         queue: ReviewQueue,
-        judge_in_service: Callable[[], Judge | None],
+        report: Callable[[], ModelReport | None],
     ) -> None:
         self._monitor, self._judges, self._queue = monitor, judges, queue
-        self._late_labels, self._judge_in_service = late_labels, judge_in_service
+        self._late_labels, self._report = late_labels, report
 
     def collect(self) -> Iterator[Metric]:
         verdicts = CounterMetricFamily("onstream_verdicts", "Predictions.", labels=["verdict"])
@@ -47,9 +52,20 @@ class DoubtMetrics(Collector):
         yield CounterMetricFamily(
             "onstream_reviewed", "Labels that the queue asked for, besides audits.", counts.reviewed
         )
-        if not (judge := self._judge_in_service()):
-            return
-        estimates = ModelReport.on(judge, None, counts).estimates
+        if report := self._report():
+            yield from self._of(report)
+
+    def _of(self, report: ModelReport) -> Iterator[Metric]:
+        doc = "1 while a camera's recent photos are unlike those that were taught."
+        shifted = GaugeMetricFamily("onstream_shifted", doc, labels=["camera"])
+        for standing in report.cameras:
+            shifted.add_metric([standing.camera], standing.shifted)
+        yield shifted
+        doc = "Labels from the review queue, roughly, until the accuracy is known."
+        yield GaugeMetricFamily("onstream_labels_needed", doc, report.labels_needed)
+        for name, (doc, field) in CURRENT.items() if report.accuracy else ():
+            yield GaugeMetricFamily(f"onstream_{name}", doc, getattr(report.accuracy, field))
+        estimates = report.estimates
         for name, (doc, field) in ESTIMATES.items() if estimates else ():
             family = GaugeMetricFamily(f"onstream_{name}", doc, labels=["source"])
             for estimate in estimates:

@@ -1,6 +1,5 @@
 """The counts and scores of late labels, from the join and the library together."""
 
-import threading
 from contextlib import suppress
 
 from onstream_api.monitoring.bus_monitor import BusMonitor
@@ -8,8 +7,6 @@ from onstream_core.errors import LibraryError
 from onstream_core.library.reading import Library, require
 from onstream_core.library.scoring import read_counts
 from onstream_core.wire.tally import Audit, Counts
-
-REFRESH_EVERY = 1  # seconds
 
 
 class LateLabels:
@@ -28,9 +25,3 @@ class LateLabels:
         if counts.audits != self.audits:
             self.audits = counts.audits
         return counts
-
-    def run(self, stop: threading.Event) -> None:
-        """Keep `audits` up to date, so that no prediction waits for the library."""
-        while not stop.is_set():
-            self.counts()
-            stop.wait(REFRESH_EVERY)

@@ -2,7 +2,7 @@
 
 import { get } from "./shared/api.js";
 import { byId, render } from "./shared/dom.js";
-import { formatCount } from "./shared/format.js";
+import { counted, formatCount } from "./shared/format.js";
 import { link } from "./shared/parts.js";
 import { poll, status } from "./shared/polling.js";
 
@@ -29,6 +29,8 @@ function showStatus() {
     showState("Waiting for samples", "quiet");
   }
   render(byId("waiting"), status.review_waiting && formatCount(status.review_waiting));
+  const shift = "Recent photos are unlike those that were taught, so their answers are not “sure”, and the accuracy is not known. ";
+  render(byId("shifted"), status.shifted && [shift, link("review", {}, `Label about ${counted(status.labels_needed, "photo")}`)]);
   const pin = `Model ${formatCount(status.pinned)} is pinned, so answers do not follow what you teach or change. `;
   render(byId("pinned"), status.pinned != null && [pin, link("models", {}, "See Models")]);
 }

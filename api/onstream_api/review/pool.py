@@ -34,6 +34,7 @@ class Photo:
     judgement: Judgement
     space: str
     features: NDArray[np.float16]
+    camera: str = ""
     judged_by: object = None  # the judge that last renewed `top` and `judgement`
     # If it came before any model, its thumbnail, which finds its near-copies from then on:
     thumbnail: NDArray[np.int16] | None = None
@@ -43,7 +44,9 @@ class Photo:
         """Any client can write to the topic, so the details may be missing or damaged."""
         name, answer = prediction.id, prediction.answer
         top, features = [(answer, 0.0)] if answer else [], np.empty(0, np.float16)
-        photo = cls(name, id_key(name), prediction.time, top, NO_EVIDENCE, "", features)
+        photo = cls(
+            name, id_key(name), prediction.time, top, NO_EVIDENCE, "", features, prediction.camera
+        )
         if given := prediction.details:
             with suppress(ValueError):
                 verdict, features = Verdict(given.verdict), np.frombuffer(given.features, "<f2")
@@ -57,6 +60,11 @@ class Photo:
     @property
     def guess(self) -> str | None:
         return self.top[0][0] if self.top else None
+
+    @property
+    def was_answered(self) -> bool:
+        """Whether anybody was served a guess for it. Otherwise it cannot be an audit."""
+        return bool(self.top) and self.thumbnail is None
 
     def sketch(self) -> Floats:
         features: NDArray[np.floating] = self.features
@@ -165,8 +173,7 @@ class Pool:
         slot = self.slots[photo.id] = self._free.pop()
         self.photos[slot], self.sketches[slot], self._times[slot] = photo, sketch, photo.time
         self._used, self._claims[slot] = max(self._used, slot + 1), claim
-        guess_was_served = photo.top and photo.thumbnail is None
-        if guess_was_served and photo.key % AUDIT_ONE_IN == 0:
+        if photo.was_answered and photo.key % AUDIT_ONE_IN == 0:
             self.is_audit[slot] = True
             if len(audits := np.flatnonzero(self.is_audit)) > AUDIT_SHARE * len(self.sketches):
                 self.is_audit[audits[self._times[audits].argmin()]] = False

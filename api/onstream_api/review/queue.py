@@ -18,6 +18,7 @@ from onstream_core import images
 from onstream_core.bus import Bus
 from onstream_core.config.limits import Limits
 from onstream_core.doubt import pixel_features, sketches
+from onstream_core.doubt.traffic import Cameras
 from onstream_core.doubt.verdicts import Judge
 from onstream_core.errors import BusError, LibraryError, SampleError
 from onstream_core.library import waiting
@@ -42,9 +43,15 @@ class ReviewQueue:
     """`judge` returns the judge of the model in service."""
 
     def __init__(
-        self, bus: Bus, library: Library | None, judge: Callable[[], Judge | None], limits: Limits
+        self,
+        bus: Bus,
+        library: Library | None,
+        judge: Callable[[], Judge | None],
+        cameras: Cameras,
+        limits: Limits,
     ) -> None:
         self._library, self._judge, self._limits = library, judge, limits
+        self._cameras = cameras
         self._intake = Intake(
             bus, library, limits, lambda: grouping_distance(self._copy_distance())
         )
@@ -85,7 +92,9 @@ class ReviewQueue:
                 pass
             intake.sync()
             ranking = self._ranking(reviewer, now := time.time())
-            items = [*islice(ranking.items(intake.done, audits_only=audits_only), limit)]
+            items = [
+                *islice(ranking.items(intake.done, self._draw(), audits_only=audits_only), limit)
+            ]
             self._judge_again([item.photo for item in items])
             news = {
                 photo: reason
@@ -161,8 +170,9 @@ class ReviewQueue:
         if batch := [photo for photo in batch if len(photo.features) == judge.model.width]:
             features = np.stack([photo.features for photo in batch]).astype(np.float32)
             outputs = Outputs(judge.model.classify(features), features)
-            for photo, row, judgement in zip(batch, outputs[0], judge(outputs), strict=True):
-                photo.top, photo.judgement = judge.model.likeliest(row, GUESSES), judgement
+            for photo, row, seen in zip(batch, outputs[0], judge.look(outputs), strict=True):
+                photo.top = judge.model.likeliest(row, GUESSES)
+                photo.judgement = self._cameras.verdict(photo.camera, judge, seen)
         return True
 
     def _guess_one(self) -> bool:
@@ -176,8 +186,16 @@ class ReviewQueue:
             outputs = judge.model.run(pixels[None])
             photo.space, photo.features = judge.space, outputs.features[0].astype(np.float16)
             photo.top = judge.model.likeliest(outputs.probabilities[0], GUESSES)
-            photo.judgement, photo.judged_by = judge(outputs)[0], judge.token
+            photo.judgement = self._cameras.verdict(photo.camera, judge, judge.look(outputs)[0])
+            photo.judged_by = judge.token
         return True
+
+    def _draw(self) -> Callable[[Photo], bool]:
+        """Which photos are better drawn at random than ranked."""
+        if (judge := self._judge()) and not judge.model.frozen:
+            return lambda _: True  # Ranking by a trained network's features teaches less.
+        since = self._cameras.to_audit(judge) if judge else {}
+        return lambda photo: photo.time >= since.get(photo.camera, math.inf)
 
     def _ranking(self, reviewer: str, now: float) -> Ranking:
         pool, offers = self._pool, self._intake.offers
@@ -191,7 +209,7 @@ class ReviewQueue:
 
     def _copy_distance(self) -> float:
         judge = self._judge()
-        return judge.assessment.notes.copy_distance if judge and judge.assessment else sketches.SAME
+        return judge.copy_distance if judge else sketches.SAME
 
 
 def _reasons(item: Item) -> list[tuple[Photo, Reason]]:

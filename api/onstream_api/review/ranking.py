@@ -4,7 +4,7 @@ The choice is a greedy coverage of the pool in which doubtful photos count for m
 herding (Bae et al., 2025). It has no clock and no I/O.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -43,8 +43,20 @@ class Ranking:
         self._is_open = np.zeros(len(pool.sketches), bool)
         self._is_open[free] = True
 
-    def items(self, done: int, *, audits_only: bool = False) -> Iterator[Item]:
-        """Best first. Counting the `done` photos before these, every tenth one is an audit."""
+    def items(
+        self, done: int, is_drawn: Callable[[Photo], bool], *, audits_only: bool = False
+    ) -> Iterator[Item]:
+        """Best first. Counting the `done` photos before these, every tenth one is an audit.
+
+        Before those come all the photos for which `is_drawn` holds, as audits in a random order.
+        """
+        for slot in self._free.tolist():
+            if (
+                self._is_open[slot]
+                and (photo := self._pool.photos[slot]).was_answered
+                and is_drawn(photo)
+            ):
+                yield self._take(slot)._replace(reason=Reason.AUDIT)
         is_audit = self._pool.is_audit[self._free]
         audits = (slot for slot in self._free[is_audit].tolist() if self._is_open[slot])
         others = iter(()) if audits_only else self._by_coverage(self._free[~is_audit])

@@ -61,8 +61,12 @@ def create_router(context: Context) -> APIRouter:
         given_id: Id = None,
         top: Annotated[int, Query(ge=1)] = 5,
         record: Annotated[bool, Query(description="Record it for a later label.")] = True,
+        camera: Annotated[
+            str, Query(description="Where it comes from: each is judged apart.")
+        ] = "",
     ) -> Prediction:
         """Classify an image with the model being served. Recording it needs the token, if any."""
+        camera = camera and clean_name(camera, "camera's name", limits)
         if access.is_anonymous(request) and not given_id:
             record = False  # A caller who chose an id expects a record, and is refused instead.
         if record := record and settings.record_predictions:
@@ -71,13 +75,15 @@ def create_router(context: Context) -> APIRouter:
         data = await context.bodies.image(request)
         snapshot = context.require_snapshot()
         judge = context.judge(snapshot)
-        result = await batcher.predict(snapshot.model, data, max(top, records.GUESSES), judge)
+        source = camera if access.allows(request) else None
+        result = await batcher.predict(judge, data, max(top, records.GUESSES), source)
         likeliest, judgement = result.likeliest[:top], result.judgement
         label, confidence = likeliest[0]
-        context.judges.count(judgement.verdict)
         if record:
             details = result.details(judge.space)
-            context.recorder.add(name, data, result.pixels, label, snapshot.version, details)
+            context.recorder.add(
+                name, data, result.pixels, label, snapshot.version, details, camera
+            )
         return Prediction(
             id=name,
             label=label,

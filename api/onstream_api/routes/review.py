@@ -134,7 +134,6 @@ def create_router(context: Context) -> APIRouter:
     @router.get("/report")
     def report() -> ModelReport:
         """How good the model in service is, and what would make it better."""
-        snapshot, counts = context.require_snapshot(), context.late_labels.counts()
-        return ModelReport.on(context.judge(snapshot), snapshot.version, counts)
+        return context.report(context.require_snapshot())
 
     return router

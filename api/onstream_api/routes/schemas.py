@@ -175,6 +175,9 @@ class Status(BaseModel):
     accuracy: float | None = Field(description="On held-out samples of the classes seen so far.")
     held_out: Accuracy | None = Field(description="The same, with its count and interval.")
     estimate: Accuracy | None = Field(description="The served model's accuracy, as in /report.")
+    shifted: bool = Field(description="Whether a camera's recent photos are unlike those taught.")
+    labels_needed: int | None = Field(description="From /review, until `estimate` has a value.")
+    can_find_unknown: bool | None = Field(description="False for a network that trains.")
     samples_needed: int | None = Field(description="Roughly, until `accuracy` has a value.")
     review_waiting: int = Field(description="Predictions in the review queue.")
     lag: int | None = Field(

@@ -34,7 +34,7 @@ def create_router(context: Context) -> APIRouter:
         FeedbackMetrics(monitor, context.late_labels),
         LibraryMetrics(monitor),
         DoubtMetrics(
-            monitor, context.late_labels, context.judges, context.review, context.judge_in_service
+            monitor, context.late_labels, context.judges, context.review, context.report_in_service
         ),
         FrameMetrics(context.frames),
         context.request_metrics,
@@ -48,6 +48,7 @@ def create_router(context: Context) -> APIRouter:
         with suppress(LibraryError):
             library = require(context.library)
             version, samples = library.version(), sum(library.counts().values())
+        found = context.report(snapshot) if snapshot else None
         return Status(
             samples_seen=report.samples_seen,
             samples=samples,
@@ -57,7 +58,10 @@ def create_router(context: Context) -> APIRouter:
             model_version=snapshot.version if snapshot else None,
             accuracy=report.accuracy,
             held_out=held_out_accuracy(report),
-            estimate=context.judge(snapshot).accuracy if snapshot else None,
+            estimate=found.accuracy if found else None,
+            shifted=bool(found and found.shifted),
+            labels_needed=found.labels_needed if found else None,
+            can_find_unknown=found.can_find_unknown if found else None,
             samples_needed=report.samples_needed,
             review_waiting=len(context.review),
             lag=lag,

@@ -12,9 +12,10 @@ import numpy as np
 from fastapi import HTTPException
 
 from onstream_api.http.problems import RETRY_AFTER
+from onstream_api.serving.judging import Judges
 from onstream_core import images
 from onstream_core.config.limits import Limits
-from onstream_core.doubt.verdicts import NO_EVIDENCE, Judge, Judgement
+from onstream_core.doubt.verdicts import Judge, Judgement
 from onstream_core.errors import SampleError, TooLargeError
 from onstream_core.images import Pixels
 from onstream_core.networks.model import Floats, Model
@@ -36,10 +37,10 @@ class Result(NamedTuple):
 
 
 class Job(NamedTuple):
-    model: Model
+    judge: Judge
     image: bytes | Pixels
     top: int
-    judge: Judge | None
+    camera: str | None
     result: asyncio.Future[Result]
 
 
@@ -52,7 +53,10 @@ class Batcher:
     decoded on the network's thread as part of their batch, and only large ones go to `decoders`.
     """
 
-    def __init__(self, decoders: ThreadPoolExecutor, max_waiting: int, limits: Limits) -> None:
+    def __init__(
+        self, decoders: ThreadPoolExecutor, judges: Judges, max_waiting: int, limits: Limits
+    ) -> None:
+        self._judges = judges
         self._decoders, self._max_waiting, self._limits = decoders, max_waiting, limits
         self._in_progress = 0
         self.idle = threading.Event()  # set while no request is in progress
@@ -63,9 +67,7 @@ class Batcher:
         self._jobs: deque[Job] = deque()
         self._workers: set[asyncio.Task[None]] = set()
 
-    async def predict(
-        self, model: Model, file: bytes, top: int, judge: Judge | None = None
-    ) -> Result:
+    async def predict(self, judge: Judge, file: bytes, top: int, camera: str | None = "") -> Result:
         if self._in_progress >= self._max_waiting:
             detail = "too many predictions are in progress: try again soon"
             raise HTTPException(429, detail, RETRY_AFTER)
@@ -74,30 +76,30 @@ class Batcher:
         try:
             if len(file) < images.QUICK_TO_DECODE:
                 with suppress(TooLargeError):  # A small file can hold a large picture.
-                    return await self._enqueue(model, file, top, judge)
+                    return await self._enqueue(judge, file, top, camera)
             pixels = await asyncio.get_running_loop().run_in_executor(
-                self._decoders, images.decode, file, model.size, self._limits
+                self._decoders, images.decode, file, judge.model.size, self._limits
             )
-            return await self._enqueue(model, pixels, top, judge)
+            return await self._enqueue(judge, pixels, top, camera)
         finally:
             self._in_progress -= 1
             if not self._in_progress:
                 self.idle.set()
 
     def _enqueue(
-        self, model: Model, image: bytes | Pixels, top: int, judge: Judge | None
+        self, judge: Judge, image: bytes | Pixels, top: int, camera: str | None
     ) -> asyncio.Future[Result]:
         loop = asyncio.get_running_loop()
-        self._jobs.append(job := Job(model, image, top, judge, loop.create_future()))
-        if len(self._workers) < model.workers:
+        self._jobs.append(job := Job(judge, image, top, camera, loop.create_future()))
+        if len(self._workers) < judge.model.workers:
             self._workers.add(loop.create_task(self._drain_queue()))
         return job.result
 
     async def _drain_queue(self) -> None:
         jobs, loop = self._jobs, asyncio.get_running_loop()
         while jobs:
-            batch, model = list[Job](), jobs[0].model
-            while jobs and jobs[0].model is model and len(batch) < model.batch_size:
+            batch, model = list[Job](), jobs[0].judge.model
+            while jobs and jobs[0].judge.model is model and len(batch) < model.batch_size:
                 batch.append(jobs.popleft())
             try:
                 outcomes = await loop.run_in_executor(self._network, self._run_batch, model, batch)
@@ -123,9 +125,8 @@ class Batcher:
                 outcomes[n] = error
         if decoded:
             outputs = model.run(np.stack([*decoded.values()]))
-            judgements = (
-                judge(outputs) if (judge := batch[0].judge) else [NO_EVIDENCE] * len(decoded)
-            )
+            cameras = [batch[n].camera for n in decoded]
+            judgements = self._judges.answer(batch[-1].judge, outputs, cameras)
             for n, row, features, judgement in zip(decoded, *outputs, judgements, strict=True):
                 likeliest = model.likeliest(row, batch[n].top)
                 outcomes[n] = Result(decoded[n], likeliest, features, judgement)

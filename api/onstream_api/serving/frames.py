@@ -133,7 +133,7 @@ class FrameAnswerer:
             except SampleError as error:
                 rejects.append(entry.rejected(f"on frames: {error}"))
         self._let_requests_go_first(deadline)
-        results = self._results(np.stack(pixels), serving) if pixels else ()
+        results = self._results(frames, np.stack(pixels), serving) if pixels else ()
         pairs = zip(frames, results, strict=True)
         return Replies([self._record(*pair, serving) for pair in pairs], rejects)
 
@@ -145,16 +145,16 @@ class FrameAnswerer:
         image = image_to_record(frame.image, side, self._limits) if keeps else b""
         return Frame(frame.id, image, frame.camera, frame.time)
 
-    def _results(self, pixels: images.Pixels, serving: Serving | None) -> Iterator[Result]:
+    def _results(
+        self, frames: list[Frame], pixels: images.Pixels, serving: Serving | None
+    ) -> Iterator[Result]:
         if not serving:
             yield from (Result(image, [], pixel_features.of(image), NO_MODEL) for image in pixels)
             return
         model = serving.judge.model
         outputs = model.run(pixels)
-        for image, row, features, judgement in zip(
-            pixels, *outputs, serving.judge(outputs), strict=True
-        ):
-            self._judges.count(judgement.verdict)
+        judgements = self._judges.answer(serving.judge, outputs, [frame.camera for frame in frames])
+        for image, row, features, judgement in zip(pixels, *outputs, judgements, strict=True):
             yield Result(image, model.likeliest(row, feedback.GUESSES), features, judgement)
 
     def _record(self, frame: Frame, result: Result, serving: Serving | None) -> Record:

@@ -45,6 +45,7 @@ class QueuedPrediction(NamedTuple):
     model_version: int
     time: float
     details: feedback.Details | None
+    camera: str
 
     def record(self, limits: Limits) -> Record:
         if isinstance(self.image, bytes):
@@ -54,6 +55,8 @@ class QueuedPrediction(NamedTuple):
         record = feedback.prediction(
             self.id, image, self.label, self.model_version, self.time, self.details
         )
+        if self.camera:
+            record.headers["camera"] = self.camera.encode()
         if isinstance(file := self.image, bytes) and file is not image:
             record.headers["original"] = f"{sha256_of(file)} {content_id(file)}".encode()
         return record
@@ -83,12 +86,15 @@ class Recorder:
         label: str,
         version: int,
         details: feedback.Details | None = None,
+        camera: str = "",
     ) -> None:
         has_room = self._bytes_added - self._bytes_taken + len(file) <= MAX_QUEUED_BYTES
         image = file if has_room else pixels
         try:
             self._queue.put_nowait(
-                QueuedPrediction(name, image, len(pixels), label, version, time.time(), details)
+                QueuedPrediction(
+                    name, image, len(pixels), label, version, time.time(), details, camera
+                )
             )
             self._bytes_added += len(file) * has_room
             self._has_news.set()

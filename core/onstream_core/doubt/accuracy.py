@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from onstream_core.wire.messages import Announcement, Report
 
 Z_95 = 1.96  # for a two-sided interval of 95%
+FEWEST_SCORED, WIDEST_INTERVAL = 10, 0.4  # of an accuracy that is worth showing
 
 
 class Source(StrEnum):
@@ -74,5 +75,15 @@ class Accuracy:
         )
 
 
+def if_telling(found: Accuracy | None) -> Accuracy | None:
+    """None for a figure that has too little evidence to be shown."""
+    is_telling = (
+        found and found.count >= FEWEST_SCORED and found.high - found.low <= WIDEST_INTERVAL
+    )
+    return found if is_telling else None
+
+
 def held_out_accuracy(of: Report | Announcement) -> Accuracy | None:
-    return Accuracy.of_share(of.accuracy, of.scored, Source.HELD_OUT)
+    if isinstance(of, Report) and len(of.classes) == 1:  # It cannot be wrong.
+        return None
+    return if_telling(Accuracy.of_share(of.accuracy, of.scored, Source.HELD_OUT))

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onstream_core.doubt import sketches
+from onstream_core.doubt.accuracy import Accuracy, Source, effective_sizes
 from onstream_core.doubt.shift import SPAN, may_be_shifting
 from onstream_core.doubt.trials import Outcomes, Trials
 from onstream_core.doubt.verdicts import UNDECIDED, Judge, Sighting
@@ -15,23 +16,24 @@ from onstream_core.wire.tally import Audit
 
 STAND_INS = 3  # for each photo, or more while few different ones have come:
 STAND_INS_IN_ALL = 300
-MATCH = 1.0
+# For `sure`, a stand-in is answered without the photos within this share of the photo's distance.
+MATCH = 0.6
 LATEST_AUDITS = 20  # of answers that would be sure. A few wrong ones among them withdraw `sure`.
 
 
 class Evidence(NamedTuple):
     scenes: int = 0  # photos that are no near-copies of each other
-    stand_ins: Outcomes = Outcomes()  # for the accuracy
-    audits: Outcomes = Outcomes()  # as the model in service would answer them
+    similar: Accuracy | None = None  # of the stand-ins
+    audited: Accuracy | None = None  # as the model in service would answer the audits
     sure_from: dict[int, float] = {}  # the least margin, by class
-    is_refuted: bool = False  # by audits
 
     @classmethod
     def weigh(cls, judge: Judge, sightings: Sequence[Sighting], audits: Sequence[Audit]) -> Self:
         trials, promise, scenes = judge.trials, judge.promise, _scenes(judge, sightings)
         audited = _answer_again(trials if judge.model.frozen else None, audits)
+        on_audits = Accuracy.of(audited.right, Source.AUDITS, audited.groups)
         if not trials:
-            return cls(scenes, audits=audited)
+            return cls(scenes, audited=on_audits)
         # The other photos get no `sure` whatever their margins are.
         known = [s for s in sightings if judge.novelty(s.margin, s.place.distances[0]) <= UNDECIDED]
         each = max(STAND_INS, STAND_INS_IN_ALL // max(scenes, 1))
@@ -39,17 +41,26 @@ class Evidence(NamedTuple):
         if not sightings:
             outcomes = newest = everyone
         else:
-            outcomes = Outcomes.join([_stand_ins(trials, known, each), *[audited] * STAND_INS])
-            newest = _stand_ins(trials, known[-SPAN:], max(STAND_INS, each // 10))
+            outcomes = Outcomes.join(
+                [_stand_ins(trials, known, each, MATCH), *[audited] * STAND_INS]
+            )
+            newest = _stand_ins(trials, known[-SPAN:], max(STAND_INS, each // 10), MATCH)
         least = max(promise.proven_from(outcomes), *map(promise.kept_from, (outcomes, newest)))
-        if may_be_shifting(sightings):
+        if may_be_shifting(sightings) or promise.is_broken(_would_be_sure(judge, audits, least)):
             least = math.inf
-        is_refuted = promise.is_broken(_would_be_sure(judge, audits, least))
         sure_from = {}
-        for answer in [] if is_refuted or math.isinf(least) else np.unique(everyone.answers).tolist():
+        for answer in [] if math.isinf(least) else np.unique(everyone.answers).tolist():
             own = outcomes if answer in outcomes.answers else everyone
             sure_from[answer] = max(least, promise.kept_from(own.take(own.answers == answer)))
-        return cls(scenes, _stand_ins(trials, sightings, STAND_INS), audited, sure_from, is_refuted)
+        return cls(scenes, _accuracy(trials, sightings, scenes), on_audits, sure_from)
+
+
+def _accuracy(trials: Trials, sightings: Sequence[Sighting], scenes: int) -> Accuracy | None:
+    if not len((found := _stand_ins(trials, sightings, STAND_INS, match=1)).right):
+        return None
+    count, independent = len(np.unique(found.groups)), effective_sizes(found.groups)[-1]
+    share = float(found.right.mean())
+    return Accuracy.of_share(share, count, Source.SIMILAR_PHOTOS, min(independent, scenes))
 
 
 def _scenes(judge: Judge, sightings: Sequence[Sighting]) -> int:
@@ -58,13 +69,13 @@ def _scenes(judge: Judge, sightings: Sequence[Sighting]) -> int:
     return len(points) - int(np.tril(are_copies, -1).any(1).sum())
 
 
-def _stand_ins(trials: Trials, sightings: Sequence[Sighting], each: int) -> Outcomes:
+def _stand_ins(trials: Trials, sightings: Sequence[Sighting], each: int, match: float) -> Outcomes:
     """Each photo's nearest taught ones, answered from as far away as they are from it."""
     if not sightings:
         return Outcomes()
     keys = np.array([seen.place.keys[:each] for seen in sightings])
     distances = np.array([seen.place.distances[:each] for seen in sightings])
-    return trials.at(keys.ravel(), (MATCH * distances[:, 0]).repeat(keys.shape[1]))
+    return trials.at(keys.ravel(), (match * distances[:, 0]).repeat(keys.shape[1]))
 
 
 def _answer_again(trials: Trials | None, audits: Sequence[Audit]) -> Outcomes:

@@ -31,7 +31,9 @@ class Promise(NamedTuple):
     def is_broken(self, right: NDArray[np.bool]) -> bool:
         """Whether so many wrong answers are unlikely to be chance, by a binomial test."""
         count, p = len(right), self.precision
-        terms = (math.comb(count, n) * p**n * (1 - p) ** (count - n) for n in range(right.sum() + 1))
+        terms = (
+            math.comb(count, n) * p**n * (1 - p) ** (count - n) for n in range(right.sum() + 1)
+        )
         return sum(terms) <= SIGNIFICANCE
 
 

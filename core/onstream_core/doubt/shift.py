@@ -18,7 +18,9 @@ def is_shifted(judge: Judge, sightings: Sequence[Sighting], *, was_shifted: bool
     if len(newest := sightings[-SPAN:]) < FEWEST:
         return was_shifted
     novelties = [judge.novelty(seen.margin, seen.place.distances[0]) for seen in newest]
-    strength = max(agreement(newest) / AGREEMENT, np.mean(np.greater(novelties, UNDECIDED)) / UNKNOWN)
+    strength = max(
+        agreement(newest) / AGREEMENT, np.mean(np.greater(novelties, UNDECIDED)) / UNKNOWN
+    )
     return bool(strength > (RELEASE if was_shifted else 1))
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from onstream_core.doubt import sketches
 from onstream_core.doubt.assessment import Assessment, leads, strangeness
+from onstream_core.doubt.findings import Findings
 from onstream_core.doubt.precision import Promise
 from onstream_core.doubt.trials import Numbers
 from onstream_core.networks.model import Floats, Model, Outputs
@@ -16,6 +17,7 @@ from onstream_core.wire.tally import Audit
 
 KNOWN_KEPT = 0.95  # the share of the known classes' photos that are not called unknown
 UNDECIDED = 0.5  # the novelty above which an image is unknown
+FAMILIAR = 0.75  # the share of the known classes' photos that can be sure with no others to go by
 MOST_STAND_INS = 128  # for one photo
 
 
@@ -70,6 +72,11 @@ class Judge:
         self.unknown_from = assessment.notes.unknown_from if assessment and model.frozen else None
         # An assessment can be a little older than its model, and so lack a class.
         self.classes = assessment.notes.classes if assessment else ()
+        self.findings = assessment.notes.findings if assessment else Findings()
+        self.taught = sum(entry.photos for entry in self.findings.classes)
+        reach = self.trials.reach[:, 0] if self.trials else np.empty(0)
+        known = reach[np.isfinite(reach)]
+        self._familiar_within = float(np.quantile(known, FAMILIAR)) if len(known) else 0.0
         index = {name: n for n, name in enumerate(self.classes)}
         self._columns = np.array([index.get(name, -1) for name in model.classes])
 
@@ -92,6 +99,10 @@ class Judge:
             keys[:, : rows.shape[1]] = self.trials.keys[rows] if self.trials else ~rows
             offsets = sketched - references[rows[:, 0]]
         return [*map(Place, keys, distances, offsets)]
+
+    def is_familiar(self, seen: Sighting) -> bool:
+        """Whether it is as near to the taught photos as those usually are to each other."""
+        return bool(seen.place.distances[0] <= self._familiar_within)
 
     def novelty(self, margin: float, distance: float) -> float:
         if self.unknown_from is None:

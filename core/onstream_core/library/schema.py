@@ -121,7 +121,7 @@ answers = Table(  # The latest served answers that have a label, which is their 
     Column("answer", Integer, nullable=False),
     Column("was_right", Boolean, nullable=False),  # by its first label
     Column("delay", Double, nullable=False),
-    Column("audit", JSON(none_as_null=True)),  # its `Scores`
+    Column("audit", JSON(none_as_null=True)),  # the fields of an `Audit`, from `margin` on
 )
 
 cameras = Table(  # A recent frame of each.

@@ -12,7 +12,8 @@ from onstream_core.corrections.names import ClassNames
 from onstream_core.library.reading import Library, class_names, read_fact
 from onstream_core.library.schema import answers, queue, samples
 from onstream_core.library.transaction import Transaction
-from onstream_core.wire.feedback import Reason, Served
+from onstream_core.wire.feedback import Prediction, Reason, Served
+from onstream_core.wire.records import id_key
 from onstream_core.wire.tally import MAX_AUDITS, RECENT, Audit, Counts
 
 FACT = "late labels"  # `Counts`, with the revisions of the answers that are no longer kept
@@ -39,9 +40,8 @@ def score(transaction: Transaction, key: int, sample_key: int, served: Served) -
     else:
         answer, number = names.number(served.answer), 1 + _last_number(connection)
         counts.match(right=(right := _agree(answer, sample.label, names)), delay=served.delay)
-        reason = connection.scalar(sa.select(queue.c.reason).where(queue.c.key == key))
         row = {"number": number, "key": key, "sample": sample_key, "image": sample.image}
-        audit = served.scores if reason == Reason.AUDIT else None
+        audit = _as_audit(connection, key, served)
         scored = {"answer": answer, "was_right": right, "delay": served.delay, "audit": audit}
         connection.execute(answers.insert(), row | scored)
         if number % TRIM_EVERY == 0:
@@ -74,6 +74,15 @@ def read_counts(library: Library) -> Counts:
                 counts.audits.append(Audit(row.number, right, *row.audit))
     del counts.recent[:-RECENT], counts.audits[:-MAX_AUDITS]
     return counts
+
+
+def _as_audit(connection: sa.Connection, key: int, served: Served) -> list[Any] | None:
+    is_audit = queue.c.key == key, queue.c.reason == Reason.AUDIT.value
+    stored = connection.scalar(sa.select(queue.c.prediction).where(*is_audit))
+    if not (stored and served.scores):
+        return None
+    asked = msgspec.msgpack.decode(stored, type=Prediction)
+    return [*served.scores, id_key(asked.id), asked.time, asked.camera]
 
 
 def _trim(transaction: Transaction, counts: Counts, last: int) -> None:

@@ -46,6 +46,7 @@ class Prediction(msgspec.Struct, frozen=True):
     details: Details | None
     # If the image was shrunk to be recorded, the SHA-256 and the `content_id` of the file:
     original: tuple[str, ...] = ()
+    camera: str = ""
 
     @classmethod
     def of(cls, entry: Entry, now: float) -> Self:
@@ -53,7 +54,8 @@ class Prediction(msgspec.Struct, frozen=True):
         record = entry.record
         original = re.findall(r"[0-9a-f]+", record.headers.get("original", b"").decode("latin-1"))
         answer, details = header(record, "answer"), Details.of(record)
-        return cls(id_of(record), time_of(entry, now), answer, details, tuple(original[:2]))
+        camera = record.headers.get("camera", b"").decode(errors="replace")
+        return cls(id_of(record), time_of(entry, now), answer, details, tuple(original[:2]), camera)
 
     @property
     def scores(self) -> Scores | None:

@@ -130,13 +130,24 @@ def assess(model: Model, material: Material) -> Assessment | None:
         assessment = _score_held_out(model, material)
     findings, copies = assessment.notes.findings, material.test.copies
     if material.test.photos.images and len(material.test.classes) > 1:
-        findings = replace(_score_test_split(model, material), progress=findings.progress)
+        tested = replace(_score_test_split(model, material), progress=findings.progress)
+        findings = findings if _is_given_away(tested, assessment) else tested
     notes = structs.replace(
         assessment.notes,
         findings=replace(findings, copies=len(copies)),
         copies=tuple(copies[:MAX_NAMED_COPIES]),
     )
     return replace(assessment, notes=notes, trained_on=material.trained_on)
+
+
+def _is_given_away(tested: Findings, assessment: Assessment) -> bool:
+    """Where most photos have near-copies, a split that ignores them scores too high."""
+    trials, fair = assessment.trials, assessment.notes.findings.accuracy
+    if not (trials and fair and tested.accuracy):
+        return False
+    return (
+        len(np.unique(trials.groups)) < len(trials.groups) / 2 and tested.accuracy.low > fair.high
+    )
 
 
 def _score_test_split(model: Model, material: Material) -> Findings:

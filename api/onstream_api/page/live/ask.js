@@ -20,6 +20,8 @@ const VERDICTS = {
   unknown: "This is unlike anything that it was taught.",
 };
 
+const NO_UNKNOWN = "This kind of model cannot tell when it has seen nothing like a photo.";
+
 const guessRow = ({ label, probability }) =>
   html(
     "li",
@@ -93,7 +95,7 @@ export function askPanel(signal) {
     render(guesses, reply.top?.map(guessRow));
     if (!reply.top) return render(answer, reply.status === 0 ? "Waiting for the server…" : reply.message);
     const given = asked.sample && ` Its label is ${quoted(asked.sample.label)}.`;
-    render(answer, verdictTag(reply.verdict), ` ${VERDICTS[reply.verdict]}`, given, ` Model ${formatCount(reply.model_version)}.`);
+    render(answer, verdictTag(reply.verdict), ` ${VERDICTS[reply.verdict]}`, status.can_find_unknown === false && ` ${NO_UNKNOWN}`, given, ` Model ${formatCount(reply.model_version)}.`);
   });
 
   async function teachAs(typed) {

@@ -1,7 +1,7 @@
 // The three charts, and the cursor that they share.
 
 import { html, render, svg } from "../shared/dom.js";
-import { accuracyNeeds, formatCount } from "../shared/format.js";
+import { formatCount, heldOutNeeds, ifShare } from "../shared/format.js";
 import { classColour, note } from "../shared/parts.js";
 import { status } from "../shared/polling.js";
 import { draw } from "./chart.js";
@@ -53,12 +53,12 @@ export function charts(signal) {
   function redraw() {
     const xs = history.map((span) => span.samples_seen);
     cursor = cursor == null || !xs.length ? null : Math.max(0, Math.min(cursor, xs.length - 1));
-    const score = (key, name, colour, filled) => ({ name, colour, filled, values: history.map((span) => span[key]) });
+    const score = (key, name, colour, filled) => ({ name, colour, filled, values: history.map((span) => (status.held_out ? ifShare(span[key]) : null)) });
     const scores = [score("accuracy", "Accuracy", "var(--accent)", true), score("a_auc", "A_AUC", "var(--quiet)")];
     const changes = [score("klr", "KLR", "var(--loss)", true), score("kgr", "KGR", "var(--gain)", true)];
     draw(arrivals, xs, shares, { cursor, blank: "No samples yet" });
-    draw(accuracy, xs, scores, { top: 1, cursor, blank: accuracyNeeds(status) });
-    indexAt = draw(knowledge, xs, changes, { cursor, blank: "Needs two evaluations to compare" });
+    draw(accuracy, xs, scores, { top: 1, cursor, blank: heldOutNeeds(status) });
+    indexAt = draw(knowledge, xs, changes, { cursor, blank: status.held_out ? "Needs two evaluations to compare" : heldOutNeeds(status) });
     render(axis, cursor == null ? "Samples learned" : `After ${formatCount(xs[cursor])} samples`);
   }
 

@@ -24,6 +24,16 @@ export function duration(seconds) {
   return `${(seconds / size).toFixed(1)} ${unit}`;
 }
 
-/** Says why there is no accuracy yet. */
-export const accuracyNeeds = ({ samples_needed }) =>
-  samples_needed == null ? "Needs test photos" : `Needs about ${counted(samples_needed, "more photo")}`;
+/** Says how to get an accuracy. */
+export function accuracyNeeds({ classes, labels_needed, review_waiting }) {
+  if (classes.length < 2) return "Needs two classes";
+  if (!labels_needed) return "Not known yet";
+  return review_waiting ? `Label about ${counted(labels_needed, "photo")} in Review` : `Needs about ${counted(labels_needed, "more photo")}`;
+}
+
+/** Says why held-out photos give no score yet. */
+export const heldOutNeeds = ({ samples_needed }) =>
+  samples_needed ? `Needs about ${counted(samples_needed, "more photo")}` : "Needs more test photos, of two classes";
+
+/** KLR and KGR are shares. One of over 1 comes from a model that knew next to nothing. */
+export const ifShare = (ratio) => (ratio > 1 ? null : ratio);

@@ -5,7 +5,7 @@ import { charts } from "../live/charts.js";
 import { memoryTable } from "../live/memory.js";
 import { get } from "../shared/api.js";
 import { html, render } from "../shared/dom.js";
-import { accuracyNeeds, counted, duration, formatCount, interval, percent } from "../shared/format.js";
+import { accuracyNeeds, counted, duration, formatCount, ifShare, interval, percent } from "../shared/format.js";
 import { link, name, note, verdictTag } from "../shared/parts.js";
 import { thumbnail } from "../shared/pictures.js";
 import { poll, status } from "../shared/polling.js";
@@ -13,14 +13,14 @@ import { poll, status } from "../shared/polling.js";
 function scoreCards(latest, feedback) {
   const score = (id, title, value, about) =>
     html("div", {}, html("dt", {}, title), html("dd", { id }, value), html("dd", {}, about));
-  const [best, served] = [status.estimate ?? status.held_out, feedback.estimate];
-  const evidence = (one) => `${interval(one)} by ${one.source}, n=${formatCount(one.count)}`;
+  const { estimate, held_out } = status;
+  const evidence = estimate && `${interval(estimate)} by ${estimate.source}, n=${formatCount(estimate.count)}`;
+  const heldOut = (key) => percent(held_out && ifShare(latest?.[key]), 1);
   return [
-    score("accuracy", "Accuracy", percent(best?.value, 1), best ? evidence(best) : accuracyNeeds(status)),
-    score("a_auc", "A_AUC", percent(latest?.a_auc, 1), "mean accuracy so far"),
-    score("klr", "KLR", percent(latest?.klr, 1), "knowledge lost"),
-    score("kgr", "KGR", percent(latest?.kgr, 1), "knowledge gained"),
-    score("served", "Served", percent(served?.value, 1), served ? evidence(served) : "accuracy on late labels"),
+    score("accuracy", "Accuracy", percent(estimate?.value, 1), evidence ?? accuracyNeeds(status)),
+    score("a_auc", "A_AUC", heldOut("a_auc"), "mean held-out accuracy so far"),
+    score("klr", "KLR", heldOut("klr"), "knowledge lost"),
+    score("kgr", "KGR", heldOut("kgr"), "knowledge gained"),
     score("delay", "Label delay", duration(feedback.median_delay_seconds), "median"),
     score("samples_seen", "Samples", formatCount(status.samples ?? status.samples_seen), `taught${status.lag ? `, ${formatCount(status.lag)} yet to be learned` : ""}`),
     score("model_version", "Model", formatCount(status.model_version), "version being served"),

@@ -4,18 +4,20 @@ import { call, get } from "../shared/api.js";
 import { html, render } from "../shared/dom.js";
 import { accuracyNeeds, counted, formatCount, interval, moment, percent } from "../shared/format.js";
 import { toast } from "../shared/notices.js";
-import { button, headings, link, note, tag } from "../shared/parts.js";
+import { button, headings, link, name, note, tag } from "../shared/parts.js";
 import { poll, status } from "../shared/polling.js";
 
+const FEWEST_SCORED = 10;
 const SOURCES = {
   audits: "Photos that Review drew at random from real traffic.",
   "cross-validation": "Taught photos, each judged without itself and its near-copies. New places and cameras may do worse.",
   "held-out": "Taught photos that were kept out of training.",
   "late labels": "Answers that someone chose to label, which may be a biased choice.",
+  "similar photos": "The taught photos that are most like the recent ones, each judged without what is as near to it.",
   "test set": "The test split, which is never trained on. Copies of training photos are left out.",
 };
 
-function quality({ accuracy, estimates, progress, can_be_sure, target_precision }) {
+function quality({ accuracy, estimates, cameras, progress, can_be_sure, can_find_unknown, target_precision }) {
   const estimate = (one) =>
     html(
       "li",
@@ -24,15 +26,19 @@ function quality({ accuracy, estimates, progress, can_be_sure, target_precision 
       html("span", {}, `${interval(one)} by ${one.source}, on ${counted(one.count, "photo")}`),
       note(SOURCES[one.source]),
     );
+  const standing = ({ camera, accuracy: own, shifted }) =>
+    html("li", {}, camera ? name(camera) : "With no camera", ": ", own ? `${percent(own.value, 1)} (${interval(own)})` : shifted ? tag("shifted", "unknown") : "not known");
   const gain = progress && `${(100 * progress.gain).toFixed(1)} points`;
   return [
-    estimates.length ? html("ul", { id: "estimates" }, estimates.map(estimate)) : note(`No accuracy yet. ${accuracyNeeds(status)}.`),
+    accuracy ? html("ul", { id: "estimates" }, estimates.map(estimate)) : note(`The accuracy is not known. ${accuracyNeeds(status)}.`),
+    cameras.length > 1 && html("ul", { id: "by-camera" }, cameras.map(standing)),
     html(
       "p",
       {},
       can_be_sure
         ? `Answers marked “sure” should be right at least ${percent(target_precision)} of the time. `
         : `No answer is “sure” yet, since there is too little evidence of being right ${percent(target_precision)} of the time. `,
+      !can_find_unknown && "No answer is “unknown”, and Review is in a random order: both need preset “pretrained”. ",
       progress && `The last doubling of the labels changed the accuracy by ${gain}, so more labels ${progress.more_labels_help ? "still help" : "help little"}.`,
     ),
   ];
@@ -56,7 +62,7 @@ export function models(_, signal) {
       { "data-key": version },
       html("th", { scope: "row" }, formatCount(version), " ", serving && tag("serving", "sure"), withheld && tag("withheld", "unknown"), note(moment(time))),
       html("td", {}, formatCount(samples_seen)),
-      html("td", {}, percent(accuracy, 1), accuracy != null && note(`n=${formatCount(scored)}`)),
+      html("td", {}, percent(scored >= FEWEST_SCORED ? accuracy : null, 1), accuracy != null && note(`n=${formatCount(scored)}`)),
       html("td", {}, pinned ? action("Unpin", "DELETE", "pin") : action("Pin", "POST", `${version}/pin`, { "aria-label": `Pin model ${version}` })),
     );
 
