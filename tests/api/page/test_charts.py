@@ -57,10 +57,9 @@ def test_a_tap_on_a_chart_shows_its_values_until_a_tap_elsewhere(browser, system
         expect(user.page.locator("#charts > .note")).to_have_text("Samples learned")
 
 
-def test_the_page_shows_what_late_labels_say(page, system):
-    expect(page.locator("#served")).to_have_text("\N{EN DASH}")
+def test_the_page_shows_how_late_labels_are(page, system):
+    expect(page.locator("#delay")).to_have_text("\N{EN DASH}")
     api = system.api
     name = api.post("/predict", content=support.png("red", 777)).json()["id"]
     api.post("/feedback", json={"id": name, "label": "red"})
-    expect(page.locator("#served")).to_have_text(re.compile(r"\d%"))
     expect(page.locator("#delay")).to_have_text(re.compile(r"\d s"))

@@ -1,6 +1,5 @@
 """The page from an empty system on, with a token, while services stop and start."""
 
-import re
 
 import pytest
 from playwright.sync_api import expect
@@ -71,7 +70,7 @@ def test_from_nothing_and_through_outages(user, system):
     user.submit("Another label", "red", "Label")
     wait_for(lambda: system.samples("red") == {"first"})
     user.open("live")
-    expect(page.locator("#accuracy + dd")).to_have_text(re.compile(r"Needs about \d+ more photos"))
+    expect(page.locator("#accuracy + dd")).to_have_text("Needs two classes")
 
     user.choose("Choose photos", upload(new_photo("blue")))
     user.submit(FIELD, "blue", "Teach")

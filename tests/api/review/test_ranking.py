@@ -8,10 +8,10 @@ from onstream_core.doubt import sketches
 from review import photo
 
 
-def ranked(photos, done=0, coming=()):
+def ranked(photos, done=0, coming=(), is_drawn=lambda _: False):
     (pool := Pool(capacity=400)).add(photos, 0.01)
     soon = np.float32([p.sketch() for p in coming]).reshape(-1, sketches.WIDTH)
-    return Ranking(pool, np.array([*pool.photos]), soon, 0.1).items(done)
+    return Ranking(pool, np.array([*pool.photos]), soon, 0.1).items(done, is_drawn)
 
 
 def test_doubt_and_commonness_come_first_and_copies_are_listed_once():
@@ -38,3 +38,11 @@ def test_an_audit_is_never_hidden_among_the_copies_of_another_photo():
     drawn = {each for each in burst if each.key % AUDIT_ONE_IN == 0}
     assert len(drawn) > 1
     assert {item.photo for item in ranked(burst) if item.reason == "audit"} == drawn
+
+
+def test_photos_that_are_drawn_come_first_whatever_their_doubt():
+    photos = [photo(str(n), n, margin=n / 100) for n in range(100)]
+    items = [*ranked(photos, is_drawn=lambda each: int(each.id) >= 70)]
+    by_hash = sorted(photos[70:], key=lambda each: each.key)
+    assert [(item.photo, item.reason) for item in items[:30]] == [(p, "audit") for p in by_hash]
+    assert len(items) == 100

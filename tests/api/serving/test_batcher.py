@@ -8,8 +8,10 @@ from PIL import Image
 
 import support
 from onstream_api.serving.batcher import Batcher
+from onstream_api.serving.judging import Judges
 from onstream_core import images
 from onstream_core.config.limits import Limits
+from onstream_core.doubt.verdicts import Judge
 from onstream_core.errors import SampleError
 from onstream_core.networks.torch_model import TorchModel
 
@@ -18,10 +20,11 @@ def predict_together(requests, max_waiting=99):
     """The results of concurrent (model, file) requests, and then of the first one again."""
 
     async def predict():
-        batcher = Batcher(ThreadPoolExecutor(1, "decoder"), max_waiting, Limits())
-        together = (batcher.predict(model, file, 3) for model, file in requests)
+        batcher = Batcher(ThreadPoolExecutor(1, "decoder"), Judges(0.95), max_waiting, Limits())
+        judged = [(Judge(model, None, 0.95), file) for model, file in requests]
+        together = (batcher.predict(*request, 3) for request in judged)
         results = await asyncio.gather(*together, return_exceptions=True)
-        return [*results, await batcher.predict(*requests[0], 3)]
+        return [*results, await batcher.predict(*judged[0], 3)]
 
     return asyncio.run(predict())
 

@@ -6,7 +6,7 @@ from onstream_core.doubt.findings import Confusion, Findings, Marks, Typo
 
 
 def findings(photos, truth=(), answers=()):
-    marks = Marks(np.array(truth, int), np.array(answers, int), np.ones(len(truth), np.float32))
+    marks = Marks(np.array(truth, int), np.array(answers, int), np.arange(len(truth)))
     return Findings.of(photos, marks, Source.TEST_SET)
 
 

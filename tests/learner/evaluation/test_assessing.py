@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import pytest
 
@@ -23,12 +25,12 @@ def test_every_method_is_assessed_and_that_changes_nothing(method):
     assessed, left_alone = (support.learner(stream, method=method, **QUICK) for _ in range(2))
     assessment = Assessment.unpack(assessment_of(assessed).pack())
     assert assessment.notes.findings.accuracy.count == 30
-    model = assessed.model()
-    known, strange = Judge(model, assessment, 0.95)(
-        model.run(np.stack([support.pixels("red", 102), CHEQUERS]))
-    )
-    assert known.novelty < 0.5 < strange.novelty <= 1
-    assert strange.verdict == "unknown"
+    judge = Judge(model := assessed.model(), assessment, 0.95)
+    outputs = model.run(np.stack([support.pixels("red", 102), CHEQUERS]))
+    known, strange = (judge.verdict(seen, math.inf) for seen in judge.look(outputs))
+    if model.frozen:
+        assert known.novelty < 0.5 < strange.novelty <= 1
+    assert strange.verdict == ("unknown" if model.frozen else "unsure")
     for learner in assessed, left_alone:
         for item in records(10, 30, Split.TRAIN):
             learner.apply(item)

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from onstream_core.doubt import sketches
-from onstream_learner.evaluation.cross_validation import PENALTY, KernelRidge, Neighbours
+from onstream_learner.evaluation.cross_validation import PENALTY, KernelRidge, Ladder
+from onstream_learner.evaluation.grouping import Groups
 
 CLASSES, SCENES, BURST = 4, 40, 5
 
@@ -14,23 +15,28 @@ def bursts():
     scenes = np.repeat(rng.normal(size=(SCENES, 64)), BURST, 0)
     features = (scenes + 0.05 * rng.normal(size=scenes.shape)).astype(np.float32)
     labels = np.repeat(np.arange(SCENES) % CLASSES, BURST)
-    return features, labels, Neighbours.of(sketches.sketch(features, "space"), labels)
+    sketched = sketches.sketch(features, "space")
+    groups = Groups.find(sketched, labels, np.arange(len(labels))).of_photo
+    return features, labels, Ladder.of(sketched, labels, groups)
 
 
-def test_the_closed_form_equals_a_fit_without_the_burst(bursts):
-    features, labels, neighbours = bursts
+@pytest.mark.parametrize("rung", [0, 3, -1])
+def test_the_closed_form_equals_a_fit_without_what_is_left_out(bursts, rung):
+    features, labels, ladder = bursts
+    left_out = ladder.order[0, : ladder.counts[0, rung]].numpy()
+    assert {*range(BURST)} <= {*left_out} <= {*np.flatnonzero(labels == labels[0])}
     centred = features.astype(float) - features.mean(0)
     points = centred / np.sqrt(centred.var(0).sum())
-    kernel, kept = points @ points.T + 1, slice(BURST, None)
-    penalised = kernel[kept, kept] + PENALTY * np.eye(len(labels) - BURST)
-    expected = kernel[:BURST, kept] @ np.linalg.solve(penalised, np.eye(CLASSES)[labels[kept]])
-    scores = KernelRidge(features, labels, CLASSES, [64]).without_copies(neighbours)
-    assert scores[:BURST] == pytest.approx(expected, abs=0.01)
+    kernel, kept = points @ points.T + 1, np.delete(np.arange(len(labels)), left_out)
+    penalised = kernel[np.ix_(kept, kept)] + PENALTY * np.eye(len(kept))
+    expected = kernel[0, kept] @ np.linalg.solve(penalised, np.eye(CLASSES)[labels[kept]])
+    scores = [*KernelRidge(features, labels, CLASSES, [64]).climb(ladder)][rung]
+    assert scores[0] == pytest.approx(expected, abs=0.01)
 
 
 def test_near_copies_do_not_flatter_the_accuracy(bursts):
-    features, labels, neighbours = bursts
+    features, labels, ladder = bursts
     ridge = KernelRidge(features, labels, CLASSES, [64])
     assert np.mean(ridge.without_itself().argmax(1) == labels) == 1
-    assert np.mean(ridge.without_copies(neighbours).argmax(1) == labels) < 0.5
-    assert neighbours.weights.sum() == pytest.approx(SCENES)
+    assert np.mean(next(ridge.climb(ladder)).argmax(1) == labels) < 0.5
+    assert (ladder.counts[:, 0] == BURST).all()
