@@ -10,8 +10,9 @@ that the reported run asks about, except on NORPark, where the two days change p
 import argparse
 import csv
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
@@ -32,7 +33,7 @@ class Stage(NamedTuple):
 class Stream(NamedTuple):
     taught: list[Photo]
     stages: list[Stage]
-    groups: dict[str, str] = {}  # by id
+    groups: Mapping[str, str] = MappingProxyType({})  # by id
 
 
 class Streams:

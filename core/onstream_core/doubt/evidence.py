@@ -1,7 +1,8 @@
 """Weighs what the taught photos and the audits say about one camera's recent photos."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -25,7 +26,7 @@ class Evidence(NamedTuple):
     scenes: int = 0  # photos that are no near-copies of each other
     similar: Accuracy | None = None  # of the stand-ins
     audited: Accuracy | None = None  # as the model in service would answer the audits
-    sure_from: dict[int, float] = {}  # the least margin, by class
+    sure_from: Mapping[int, float] = MappingProxyType({})  # the least margin, by class
 
     @classmethod
     def weigh(cls, judge: Judge, sightings: Sequence[Sighting], audits: Sequence[Audit]) -> Self:
@@ -38,14 +39,13 @@ class Evidence(NamedTuple):
         known = [s for s in sightings if judge.novelty(s.margin, s.place.distances[0]) <= UNDECIDED]
         each = max(STAND_INS, STAND_INS_IN_ALL // max(scenes, 1))
         everyone = trials.at(trials.keys, np.zeros(len(trials.keys), np.float32))
-        if not sightings:
-            outcomes = newest = everyone
-        else:
-            outcomes = Outcomes.join(
-                [_stand_ins(trials, known, each, MATCH), *[audited] * STAND_INS]
-            )
-            newest = _stand_ins(trials, known[-SPAN:], max(STAND_INS, each // 10), MATCH)
-        least = max(promise.proven_from(outcomes), *map(promise.kept_from, (outcomes, newest)))
+        similar = _stand_ins(trials, known, each, MATCH) if sightings else everyone
+        newest = _stand_ins(trials, known[-SPAN:], max(STAND_INS, each // 10), MATCH)
+        if promise.is_broken(_would_be_sure(judge, audits, promise.proven_from(similar))):
+            similar = Outcomes()  # The audits refute the stand-ins, and must prove it alone.
+        outcomes = Outcomes.join([similar, *[audited] * STAND_INS])
+        least = max(promise.proven_from(outcomes), promise.kept_from(outcomes))
+        least = max(least, promise.kept_from(newest if sightings else everyone))
         if may_be_shifting(sightings) or promise.is_broken(_would_be_sure(judge, audits, least)):
             least = math.inf
         sure_from = {}

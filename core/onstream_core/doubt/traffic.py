@@ -158,7 +158,7 @@ class Cameras:
             return self._traffic[camera]
 
     def recall(self, summaries: Iterable[Summary]) -> None:
-        """Take over what another process knows of the cameras whose photos this one has not seen."""
+        """Take over what another process knows of cameras whose photos this one has not seen."""
         for summary in summaries:
             if not len(own := self[summary.camera]) and summary != own.summary:
                 with self._lock:

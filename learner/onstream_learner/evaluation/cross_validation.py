@@ -1,4 +1,4 @@
-"""Cross-validates a ridge head in closed form, leaving out more and more of what is near a photo."""
+"""Cross-validates a ridge head in closed form, leaving out ever more of what is near a photo."""
 
 from collections.abc import Iterator
 from typing import NamedTuple

@@ -17,7 +17,7 @@ def ask(api, count, *, grey, start=1000, **query):
 
 
 @pytest.fixture
-def shifted(api, assessed):
+def shifted(api, library, assessed):
     api.announce(1, *assessed)
     ask(api, 30, grey=False, camera="belt")
     ask(api, 30, grey=True, camera='do"or')

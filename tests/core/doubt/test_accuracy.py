@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -21,5 +22,6 @@ def test_an_accuracy_is_shown_with_its_count_interval_and_source():
 
 @given(st.lists(st.booleans(), min_size=2))
 def test_near_copies_widen_the_interval(right):
-    plain, copies = (Accuracy.of(right, Source.AUDITS, worth) for worth in (None, len(right) / 2))
+    pairs = np.arange(len(right)) // 2
+    plain, copies = (Accuracy.of(right, Source.AUDITS, groups) for groups in (None, pairs))
     assert 0 <= copies.low <= plain.low <= plain.value <= plain.high <= copies.high <= 1
