@@ -134,6 +134,7 @@ def test_a_volume_of_the_release_resumes_on_its_saved_settings(tmp_path_factory,
         stack.services = compose_config(root=tmp_path, ONSTREAM_RATE="5")
         for name in "learner", "producer":
             stack.services[name]["environment"]["PYTHONPATH"] = path
+        stack.services["api"]["environment"]["no_proxy"] = "api,prometheus"
         for name in "kafka", "learner", "producer":
             stack.start(name)
         stack.up("api")

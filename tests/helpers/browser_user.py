@@ -176,7 +176,7 @@ class User:
         """Nothing is wider than the window, no name is cut off, and axe finds nothing serious."""
         page = self.page
         assert page.evaluate("document.documentElement.scrollWidth") <= page.viewport_size["width"]
-        assert page.evaluate(CUT_NAMES) == []
+        assert not (cut := page.evaluate(CUT_NAMES)), cut
         found = axe().run(page).response["violations"]
         serious = [v for v in found if v["impact"] in ("serious", "critical")]
         assert [(v["id"], v["nodes"][0]["html"]) for v in serious] == []

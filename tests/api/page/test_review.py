@@ -1,8 +1,10 @@
 from urllib.parse import quote
 
+import numpy as np
 import pytest
 from playwright.sync_api import expect
 
+import support
 from browser_user import MARKUP, User, new_label, new_photo, numbers, visiting
 from commands import status, wait_for
 from onstream_api.review.pool import AUDIT_ONE_IN
@@ -26,6 +28,12 @@ def ask_about(system, *photos):
     return set(ids)
 
 
+def near_copies(colour, count):
+    burst = np.stack([support.pixels(colour, next(numbers))] * count)
+    burst[:, 0, 0, 0] += np.arange(count, dtype=np.uint8)
+    return map(support.encode, burst)
+
+
 def shortcut(user, key, button):
     if user.by_keyboard:
         user.page.keyboard.press(key)
@@ -34,7 +42,7 @@ def shortcut(user, key, button):
 
 
 def test_a_group_is_labelled_at_once_undone_skipped_and_labelled_again(anyone, system):
-    ids, label = ask_about(system, *[new_photo("blue")] * 3), new_label(MARKUP)
+    ids, label = ask_about(system, *near_copies("blue", 3)), new_label(MARKUP)
     anyone.open("review")
     anyone.sees("And its 2 near-copies")
     expect(anyone.page.locator("#copies img")).to_have_count(2)
@@ -74,7 +82,7 @@ def test_the_next_photos_need_no_server_and_a_lost_label_comes_back(user, system
 
 
 def test_a_double_click_labels_one_photo_and_copies_can_be_left_out(user, system):
-    ask_about(system, *[new_photo("green")] * 2)
+    ask_about(system, *near_copies("green", 2))
     user.open("review")
     user.page.get_by_label("And its 1 near-copy").uncheck()
     user.page.get_by_role("button", name="green").dblclick()
