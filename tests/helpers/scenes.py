@@ -27,7 +27,7 @@ class Scenes(NamedTuple):
 
 def scenes(count, seed, classes=("cup", "key"), style="photo"):
     labels = [classes[n % len(classes)] for n in range(count)]
-    centres = np.array([_BASE + CENTRES[label] + 1.2 * STYLES[style] for label in labels])
+    centres = np.array([_BASE + CENTRES[label] + 0.7 * STYLES[style] for label in labels])
     return Scenes(
         np.float32(centres + np.random.default_rng(seed).normal(size=centres.shape)), labels
     )

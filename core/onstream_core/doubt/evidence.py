@@ -17,8 +17,8 @@ from onstream_core.wire.tally import Audit
 
 STAND_INS = 3  # for each photo, or more while few different ones have come:
 STAND_INS_IN_ALL = 300
-# For `sure`, a stand-in is answered without the photos within this share of the photo's distance.
-MATCH = 0.6
+# A stand-in is answered without the photos within this share of the photo's distance.
+MATCH = 0.5
 LATEST_AUDITS = 20  # of answers that would be sure. A few wrong ones among them withdraw `sure`.
 
 
@@ -39,8 +39,8 @@ class Evidence(NamedTuple):
         known = [s for s in sightings if judge.novelty(s.margin, s.place.distances[0]) <= UNDECIDED]
         each = max(STAND_INS, STAND_INS_IN_ALL // max(scenes, 1))
         everyone = trials.at(trials.keys, np.zeros(len(trials.keys), np.float32))
-        similar = _stand_ins(trials, known, each, MATCH) if sightings else everyone
-        newest = _stand_ins(trials, known[-SPAN:], max(STAND_INS, each // 10), MATCH)
+        similar = _stand_ins(trials, known, each) if sightings else everyone
+        newest = _stand_ins(trials, known[-SPAN:], max(STAND_INS, each // 10))
         if promise.is_broken(_would_be_sure(judge, audits, promise.proven_from(similar))):
             similar = Outcomes()  # The audits refute the stand-ins, and must prove it alone.
         outcomes = Outcomes.join([similar, *[audited] * STAND_INS])
@@ -56,7 +56,7 @@ class Evidence(NamedTuple):
 
 
 def _accuracy(trials: Trials, sightings: Sequence[Sighting], scenes: int) -> Accuracy | None:
-    if not len((found := _stand_ins(trials, sightings, STAND_INS, match=1)).right):
+    if not len((found := _stand_ins(trials, sightings, STAND_INS)).right):
         return None
     count, independent = len(np.unique(found.groups)), effective_sizes(found.groups)[-1]
     share = float(found.right.mean())
@@ -69,13 +69,13 @@ def _scenes(judge: Judge, sightings: Sequence[Sighting]) -> int:
     return len(points) - int(np.tril(are_copies, -1).any(1).sum())
 
 
-def _stand_ins(trials: Trials, sightings: Sequence[Sighting], each: int, match: float) -> Outcomes:
-    """Each photo's nearest taught ones, answered from as far away as they are from it."""
+def _stand_ins(trials: Trials, sightings: Sequence[Sighting], each: int) -> Outcomes:
+    """Each photo's nearest taught ones, answered without those that are much nearer to them."""
     if not sightings:
         return Outcomes()
     keys = np.array([seen.place.keys[:each] for seen in sightings])
     distances = np.array([seen.place.distances[:each] for seen in sightings])
-    return trials.at(keys.ravel(), (match * distances[:, 0]).repeat(keys.shape[1]))
+    return trials.at(keys.ravel(), (MATCH * distances[:, 0]).repeat(keys.shape[1]))
 
 
 def _answer_again(trials: Trials | None, audits: Sequence[Audit]) -> Outcomes:

@@ -94,7 +94,7 @@ class Traffic:
             summary, evidence = self.summary, self._evidence
         audited, audits = evidence.audited, evidence.audited.count if evidence.audited else 0
         # After a shift, the taught photos can flatter a model by 25 points.
-        guess = None if summary.since else summary.similar or judge.findings.accuracy
+        guess = None if summary.since else _safer(summary.similar, judge.findings.accuracy)
         if audits >= ENOUGH_AUDITS or (audited and guess and audited.high < guess.value):
             guess = audited
         is_known = len(judge.model.classes) > 1 and not summary.is_shifted
@@ -139,6 +139,16 @@ class Traffic:
         if window:
             self.summary = replace(self.summary, seen_at=window[-1][0])
         self._unweighed = 0
+
+
+def _safer(similar: Accuracy | None, taught: Accuracy | None) -> Accuracy | None:
+    """Stand-ins flatter a model whose mistakes look like right answers, as missed defects do.
+
+    So they raise the accuracy only if the traffic is clearly easier than the taught photos.
+    """
+    if similar and taught and similar.value > taught.value and similar.low <= taught.high:
+        return taught
+    return similar or taught
 
 
 class Cameras:

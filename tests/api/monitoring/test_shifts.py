@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import support
-from api_client import Api
+from api_client import BLUE, Api
 
 
 def ask(api, count, *, grey, start=1000, **query):
@@ -17,7 +17,8 @@ def ask(api, count, *, grey, start=1000, **query):
 
 
 @pytest.fixture
-def shifted(api, library, assessed):
+def shifted(api, assessed):
+    api.post("/learn?label=blue", content=BLUE)  # It makes the library.
     api.announce(1, *assessed)
     ask(api, 30, grey=False, camera="belt")
     ask(api, 30, grey=True, camera='do"or')
