@@ -177,8 +177,8 @@ class Learner:
             learner._restore(archive.load(path, "learner"), method, device=device)
         elif saved := Checkpoints(path).load():
             tree = {"limits": {}, "learner": saved.learner, "held_out": saved.held_out}
-            tree["target_precision"] = _target_precision_of(path)
-            learner._restore(tree, method, device=device, holdout=0.0)
+            served = {"target_precision": _target_precision_of(path)}
+            learner._restore(tree | served, method, device=device, holdout=0.0)
         else:
             raise StateError(f"{path} holds no checkpoint: its learner writes one when it stops")
         return learner

@@ -30,7 +30,7 @@ class Outcomes(NamedTuple):
         return cls(*map(np.concatenate, zip(cls(), *parts, strict=True)))
 
     def take(self, chosen: NDArray[Any]) -> Self:
-        return self._make(column[chosen] for column in self)
+        return type(self)(*(column[chosen] for column in self))
 
     def thinned(self) -> Self:
         """The last few of each group, so that one common scene does not outweigh all others."""

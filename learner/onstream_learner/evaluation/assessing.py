@@ -206,9 +206,9 @@ def _score_held_out(model: Model, material: Material) -> Assessment:
 
     findings, trials = Findings.of(material.photos, Marks.none(), Source.HELD_OUT), None
     if count and classes > 1:
-        answers, margins = (column[:, None] for column in _answer(probabilities[:count]))
-        reach = np.ones_like(margins)
-        trials = Trials(held_out.keys, given[:count], held_out.labels, reach, answers, margins)
+        answers, margins = _answer(probabilities[:count])
+        one_rung = np.ones((count, 1), np.float32), answers[:, None], margins[:, None]
+        trials = Trials(held_out.keys, given[:count], held_out.labels, *one_rung)
         findings = Findings.of(material.photos, Marks.of(trials), Source.HELD_OUT)
         if count >= FEWEST_FOR_PROGRESS:
             findings = replace(findings, progress=_progress(material.gain))
