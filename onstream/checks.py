@@ -14,6 +14,7 @@ from onstream_core.errors import StateError
 from onstream_core.images import Pixels
 from onstream_core.networks.hashing import digest
 from onstream_core.snapshots import archive
+from onstream_core.wire.origin import Origin
 from onstream_core.wire.records import Marker, Relabel, Remove, Retire, Split, id_key
 from onstream_learner.learner import Learner
 from onstream_learner.training.method import Method
@@ -232,7 +233,7 @@ def _feed(learner: Learner, items: Iterable[Item]) -> Learner:
         if isinstance(item, Relabel) and learner.method.row_of(id_key(item.id)) is None:
             continue  # The method did not keep that sample.
         if isinstance(item, Marker | Relabel | Remove | Retire):
-            learner.apply(item.record())
+            learner.apply(Origin(checked=True).mark(item.record()))
         else:
             pixels, label, number = item
             learner.take(pixels, label, id_key(str(number)), Split.TRAIN)

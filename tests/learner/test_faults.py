@@ -1,8 +1,10 @@
 """What the learner promises when things go wrong, on any bus."""
 
+import sqlite3
 import subprocess
 import threading
 import tracemalloc
+from contextlib import closing
 from unittest.mock import Mock
 
 import pytest
@@ -145,6 +147,9 @@ def test_disk_use_stays_flat_far_past_every_cap(learn, tmp_path):
     for lap in range(6):
         junk = [Record(bytes(500), None, {"label": b"x"})] * 10
         learn([*support.records(100, start=100 * lap), *junk, END], checkpoint_every=50, **caps)
+        for path in tmp_path.rglob("*.sqlite"):
+            with closing(sqlite3.connect(path)) as database:
+                database.execute("PRAGMA wal_checkpoint")
         files = [path for path in tmp_path.rglob("*") if path.is_file()]
         # SQLite caps its write-ahead file by itself, at 4 MB.
         sizes.append(sum(path.stat().st_size for path in files if "-wal" not in path.name))

@@ -18,7 +18,8 @@ from support import END, records
 
 VALUES = support.OFTEN | {"updates_per_sample": 0.5}
 FIRST = [*records(30, start=1000, split=Split.TEST), *records(60, split=Split.TRAIN)]
-CORRECTIONS = [Relabel("red-57", "pink"), Remove("blue-59"), Retire("pink", into="red")]
+# An undo leaves the image on the log, which the unbroken run reads later. A removal would erase it.
+CORRECTIONS = [Relabel("red-57", "pink"), Remove("blue-59", undo=True), Retire("pink", into="red")]
 SECOND = [*(c.record() for c in CORRECTIONS), *records(60, start=60, split=Split.TRAIN), END]
 
 

@@ -133,7 +133,7 @@ def test_each_service_is_restarted_after_a_kill_and_nothing_is_lost(start, colou
     client.post("/feedback", json={"id": answer["id"], "label": "navy"}).raise_for_status()
     wait_for(lambda: "navy" in status(client)["classes"])
 
-    assert len(up.services()) == 3
+    wait_for(lambda: len(up.services()) == 3)
     up.ctrl_c()
     assert up.finish() == 0
 
