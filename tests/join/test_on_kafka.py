@@ -70,10 +70,8 @@ def test_2000_shuffled_labels_teach_once_each_while_workers_come_and_are_killed(
         taught = {record.key: record.value for record in support.read_all(bus)[1:]}
         assert taught == {n.encode(): support.png(c, int(n[6:])) for n, c in colours.items()}
         assert support.read_all(bus, Topic.REJECTS) == []
-        assert (
-            max(record.size for record in support.read_all(bus, Topic.PENDING) if record.key[2:])
-            < 150
-        )
+        pending = support.read_all(bus, Topic.PENDING)
+        assert max(record.size for record in pending if record.key[2:]) < len(support.png("red"))
 
 
 @pytest.mark.kafka

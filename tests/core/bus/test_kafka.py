@@ -184,13 +184,9 @@ def test_a_topic_made_anew_is_noticed(kafka, learn, place, storage, refill):
     kafka.delete(storage.topic(Topic.SAMPLES))
     with bus_at(place) as bus:
         bus.publish(Topic.SAMPLES, [*support.records(refill, start=3), END])
-    values = support.OFTEN | place
     with pytest.raises(OffsetError, match=r"made anew.*--skip-gap"):
-        service.learn(LearnerConfig.of(values), threading.Event(), until_end=True)
-    result = service.learn(
-        LearnerConfig.of(values | {"skip_gap": True}), threading.Event(), until_end=True
-    )
-    assert result["samples_seen"] == 3 + refill
+        learn(library="off")
+    assert learn()["samples_seen"] == 3 + refill  # The library shows that nothing was lost.
 
 
 @pytest.mark.usefixtures("in_step")
@@ -208,8 +204,7 @@ def test_a_topic_made_anew_under_a_running_learner_is_noticed(
 
     with pytest.raises(OffsetError, match="made anew"):
         learn(support.records(3), on_report=swap)
-    with pytest.raises(OffsetError, match="made anew"):
-        learn()
+    assert learn()["samples_seen"] == 12
 
 
 def test_a_log_that_lost_its_end_is_read_on_from_what_survives(

@@ -59,13 +59,16 @@ def test_a_learner_killed_at_random_moments_ends_as_one_left_alone(
     values = support.OFTEN | {"checkpoint_every": 7, "publish_seconds": 0.01, "threads": 1}
     stream = [*eventful_stream(200 * (kills + 1)), END]
     calm = {"state": str(tmp_path / "alone"), "checkpoint_every": 9999, "publish_seconds": 60}
+    calm["topic_prefix"] = f"{storage.topic_prefix}-alone"  # Its removals erase from its log.
+    with support.bus_at(place | calm) as own:
+        own.publish(Topic.SAMPLES, stream)
     alone = learn(stream, **values | calm)
     args = "learn", "--until-end", *options(values | place)
     span = len(stream) // (kills + 1)  # The stream also has corrections and bad records.
     for kill in range(kills):
         learner, moment = start(*args), span * kill + rng.randrange(span)
         begun = time.time()
-        wait_for(lambda t=begun: bus.latest(Report).time > t)
+        wait_for(lambda t=begun: (bus.latest(Report) or Report()).time > t)
         wait_for(lambda n=moment: max(saved(storage), default=0) >= n)
         time.sleep(rng.uniform(0, 0.05))
         learner.kill()

@@ -142,7 +142,8 @@ def ftp(tmp_path):
 @pytest.mark.kafka
 @pytest.mark.processes
 def test_the_api_needs_no_disk_in_common_with_the_learner(learn, start, place, ftp, tmp_path):
-    serve = start("serve", "--port=0", "--snapshots", ftp, *options(place | {"state": "unused"}))
+    elsewhere = place | {"state": "unused", "library": "off"}
+    serve = start("serve", "--port=0", "--snapshots", ftp, *options(elsewhere))
     learn(support.stream(), snapshots=ftp)
     client = serve.client()
     wait_for(lambda: status(client)["lag"] == 0 and not status(client)["learner_alive"])
