@@ -46,7 +46,7 @@ export function classes(_, signal) {
     }
     const work = await ask(`Change ${quoted(label)}`, (answer) => {
       const { form, input, submit } = labelForm("A new name, or a class", "Rename", (typed) => answer(() => moveTo(typed)));
-      form.oninput = () => render(submit, status.classes.includes(input.value.trim()) ? "Merge" : "Rename");
+      form.oninput = () => render(submit, rows.some((one) => one.name === input.value.trim()) ? "Merge" : "Rename");
       return [
         note("A new name renames it, and another class's name merges it into that class. Both can be undone."),
         form,

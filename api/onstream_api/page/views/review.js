@@ -149,7 +149,8 @@ export function review(_, signal) {
     const { ids, label } = decision;
     const writeOne = (action, id) => (label ? action.write("POST", "feedback", { id, label, reviewer }) : action.write("DELETE", path("review", id)));
     const { action, replies, refusals, failure } = await send(ids, writeOne);
-    const [made, repeats] = [replies.filter(({ outcome }) => !outcome), replies.filter(({ outcome }) => outcome === "repeated")];
+    const repeats = replies.filter(({ outcome }) => outcome === "repeated");
+    const made = replies.filter((reply) => !isQueued(reply) && !repeats.includes(reply));
     const wasQueued = replies.some(isQueued);
     Object.assign(decision, { action: action.id, photos: made.length, isSent: true, wasQueued, isOpen: wasQueued || failure?.status === 0 });
     if (!made.length && !decision.isOpen) forget(decision);
