@@ -46,7 +46,7 @@ def models(config: ServiceConfig) -> None:
             str(model.version),
             time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(model.time)),
             f"{model.samples_seen:,}",
-            str(held_out_accuracy(model) or "not evaluated"),
+            str(held_out_accuracy(model) or ("too few" if model.evaluated else "not evaluated")),
             ", ".join(note for note, applies in notes.items() if applies),
         )
     return terminal.show_table(table)

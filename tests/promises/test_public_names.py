@@ -110,7 +110,7 @@ def routes(api):
     yield from (f"json error {name}" for name in schemas["Problem"]["properties"])
 
 
-def metrics(api, model):
+def metrics(api, assessed):
     """From an API that has a value for each."""
     numbers = {name: 1.0 for name, kind in get_type_hints(Report).items() if kind == float | None}
     one = ClassReport(name="a", samples_seen=1, samples_in_memory=1, recall=1.0)
@@ -127,7 +127,7 @@ def metrics(api, model):
             short_window=1.0,
         )
     )
-    api.announce(1, model)
+    api.announce(1, *assessed)
     api.context.frames.answer_batch()
     api.context.monitor.retention_used = 0.5  # Only Kafka has a retention.
     for family in text_string_to_metric_families(api.get("/metrics").text):
@@ -163,8 +163,8 @@ def words_of(line):
     return set(parts[1:] if kind in ("route", "json", "record") else parts)
 
 
-def test_every_pinned_name_exists(api, model):
-    names = {*python(), *command_line(), *records(), *routes(api), *metrics(api, model)}
+def test_every_pinned_name_exists(api, assessed):
+    names = {*python(), *command_line(), *records(), *routes(api), *metrics(api, assessed)}
     assert not pinned() - names, "users rely on these: keep them working"
 
 

@@ -17,7 +17,7 @@ from onstream_api.monitoring.bus_monitor import BusMonitor
 from onstream_api.monitoring.late_labels import LateLabels
 from onstream_api.serving.model_cache import ModelCache
 from onstream_api.serving.recorder import Recorder
-from onstream_core.doubt.accuracy import held_out_accuracy
+from onstream_core.doubt.accuracy import Accuracy, Source
 from onstream_core.wire.messages import ClassReport, Report
 from onstream_core.wire.tally import DELAYS
 
@@ -104,7 +104,7 @@ class LearningMetrics(Collector):
     def _gauges(self, report: Report) -> Iterator[tuple[str, str, float | None]]:
         monitor, model = self._monitor, self._models.announcement
         yield from ((name, doc, getattr(report, field)) for name, (doc, field) in GAUGES.items())
-        if accuracy := held_out_accuracy(report):
+        if accuracy := Accuracy.of_share(report.accuracy, report.scored, Source.HELD_OUT):
             yield "accuracy_low", "The low end of `accuracy`'s 95% interval.", accuracy.low
             yield "accuracy_high", "The high end of `accuracy`'s 95% interval.", accuracy.high
             yield "accuracy_samples", "The held-out samples behind `accuracy`.", accuracy.count

@@ -9,7 +9,9 @@ def test_an_unknown_query_parameter_is_logged_once_for_each_route(api, caplog):
         assert api.post(f"/learn?label=a&id=1&spilt={n}", content=BLUE).status_code == 202
         api.delete(f"/samples/{n}?spilt=test")
     assert api.post("/learn?lable=a", content=BLUE).status_code == 422
-    learn, remove = (f"its URL takes {own}, action, wait" for own in ("label, id, split", "undo"))
+    learn, remove = (
+        f"its URL takes {own}, action, wait" for own in ("label, id, split, group", "undo")
+    )
     assert caplog.messages == [
         f"POST /learn ignores the query parameter 'spilt': {learn}",
         f"DELETE /samples/{{id}} ignores the query parameter 'spilt': {remove}",

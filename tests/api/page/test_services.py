@@ -1,6 +1,5 @@
 """The page from an empty system on, with a token, while services stop and start."""
 
-
 import pytest
 from playwright.sync_api import expect
 

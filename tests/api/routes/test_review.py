@@ -109,16 +109,16 @@ def test_a_verdict_is_in_the_reply_on_the_bus_and_in_the_metrics(api, bus, asses
 
 def test_every_accuracy_has_its_count_interval_and_source(api, assessed):
     api.announce(1, *assessed)
-    api.hear(report("red", accuracy=1.0, scored=5))
+    api.hear(report("red", "blue", accuracy=1.0, scored=10))
     found, status = api.get("/report").json(), api.get("/status").json()
     assert status["estimate"] == found["accuracy"]
     assert (found["accuracy"]["source"], found["accuracy"]["count"]) == ("cross-validation", 240)
     assert [entry["recall"]["count"] for entry in found["classes"]] == [80] * 3
     assert found["progress"] == {"gain": 0, "more_labels_help": False}
-    low = pytest.approx(0.5655, abs=1e-4)
+    low = pytest.approx(0.7225, abs=1e-4)
     assert status["held_out"] == {
         "value": 1,
-        "count": 5,
+        "count": 10,
         "low": low,
         "high": 1,
         "source": "held-out",

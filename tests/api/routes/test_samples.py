@@ -73,12 +73,15 @@ def test_a_test_split_is_reported_on_without_its_copies(live):
     assert "'late' is a copy" in teach(live, "late", "red", 1000, split="test").json()["detail"]
     teach(live, "early", "red", 1001, split="test")
     assert "'early' is a copy" in teach(live, "t", "red", 1001, split="train").json()["detail"]
-    teach(live, "new", "red", 1002, split="test")
+    teach(live, "another class", "blue", 1000, split="train")
+    for seed in range(1002, 1022):
+        teach(live, f"new {seed}", "red", seed, split="test")
 
     def estimate():
         return live.get("/status").json()["estimate"] or {}
 
-    wait_for(lambda: live.get("/report").json().get("copies") == 2 and estimate().get("count") == 1)
+    wait_for(lambda: estimate().get("count") == 20)
+    assert live.get("/report").json()["copies"] == 2
     assert estimate()["source"] == "test set"
     assert live.get("/report").json()["accuracy"] == estimate()
 

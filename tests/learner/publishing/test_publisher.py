@@ -114,7 +114,7 @@ def test_a_snapshot_has_an_accuracy_only_if_its_own_weights_were_evaluated(clock
     assert publish(10, Relabel("red-0", "blue").record()) == (None, False)
     assert publish(20, stream[20]) == (None, False)
     listing = CliRunner().invoke(operating.models, options(place)).output
-    assert (listing.count("not evaluated"), listing.count(f"{accuracy:.1%}")) == (2, 1)
+    assert (listing.count("not evaluated"), listing.count("too few")) == (2, 1)
 
 
 @pytest.fixture

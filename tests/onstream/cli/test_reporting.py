@@ -75,15 +75,15 @@ def experiment(tmp_path, monkeypatch):
 
 
 def test_a_run_and_its_report_name_copies_and_leave_them_out(experiment, tmp_path):
-    text, result = experiment([0, 50, 51])
-    assert "final accuracy 100.0% (51% to 100%; held-out, n=4)" in text
+    text, result = experiment([0, *range(50, 55)])
+    assert "final accuracy 100.0% (72% to 100%; held-out, n=10)" in text
     assert sorted(name.split(":")[1] for name in result["test_copies"]) == [
         "test/blue/0.png",
         "test/red/0.png",
     ]
     for test in [], ["--test", tmp_path / "data"]:
         text = invoke("report", "--state", tmp_path / "out", *test)
-        assert "Accuracy: 100.0% (51% to 100%; test set, n=4)" in text
+        assert "Accuracy: 100.0% (72% to 100%; test set, n=10)" in text
         assert "2 test photos are copies" in text
         assert "test/red/0.png" in text
     with pytest.raises(DataError, match=r"20 test photos are copies.*leaves none"):
