@@ -2,8 +2,8 @@
 
 import json
 import os
-from collections.abc import Iterable
-from contextlib import closing
+from collections.abc import Iterable, Sequence
+from contextlib import closing, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -22,13 +22,15 @@ from onstream_core.doubt.copies import fingerprint
 from onstream_core.doubt.settings import VerdictSettings
 from onstream_core.doubt.traffic import Traffic
 from onstream_core.doubt.verdicts import Judge
-from onstream_core.errors import SampleError, StateError
+from onstream_core.errors import NoLibraryError, SampleError, StateError
 from onstream_core.images import Pixels
 from onstream_core.library.reading import Library
+from onstream_core.library.scoring import read_counts
 from onstream_core.library.settings import LibrarySettings
 from onstream_core.library.traffic import read_served
 from onstream_core.snapshots import archive
 from onstream_core.wire.records import clean_label
+from onstream_core.wire.tally import Audit
 from onstream_learner import plugins
 from onstream_learner.evaluation.assessing import assess
 from onstream_learner.methods import METHODS, find_method
@@ -56,6 +58,7 @@ class Learner:
     """
 
     _judge: Judge | None = None  # of what has been learned so far
+    _audits: Sequence[Audit] = ()  # of the state that it was loaded from
     _target_precision = VerdictSettings().target_precision
 
     @torch.inference_mode(False)  # A caller may well be inside `no_grad`, making predictions.
@@ -145,7 +148,7 @@ class Learner:
         model, judge = self._core.model(), self._judge
         if not judge or judge.promise.precision != precision:
             assessment = judge.assessment if judge else assess(model, self._core.material())
-            judge = self._judge = Judge(model, assessment, precision)
+            judge = self._judge = Judge(model, assessment, precision, self._audits)
         outputs, classes = model.run(np.stack(pixels)), self.classes
         judgements = self._traffic.answer_all(judge, judge.look(outputs))
         return [
@@ -177,8 +180,8 @@ class Learner:
             learner._restore(archive.load(path, "learner"), method, device=device)
         elif saved := Checkpoints(path).load():
             tree = {"limits": {}, "learner": saved.learner, "held_out": saved.held_out}
-            served = {"target_precision": _target_precision_of(path)}
-            learner._restore(tree | served, method, device=device, holdout=0.0)
+            learner._restore(tree, method, device=device, holdout=0.0)
+            learner._follow_library(path)
         else:
             raise StateError(f"{path} holds no checkpoint: its learner writes one when it stops")
         return learner
@@ -218,6 +221,13 @@ class Learner:
         self._traffic = Traffic()
         self._target_precision = tree.get("target_precision") or self._target_precision
 
+    def _follow_library(self, state: Path) -> None:
+        """Keep the promise that the state's API keeps."""
+        library = Library(LibrarySettings(), Storage(state=str(state)))
+        with closing(library.database), suppress(NoLibraryError):
+            self._target_precision = read_served(library).target_precision or self._target_precision
+            self._audits = read_counts(library).audits
+
     def _name(self, labels: list[Label]) -> tuple[list[str], dict[str, Label]]:
         """Returns each label's class name, and the labels that are new, by name."""
         names = {label: name for name, label in self._labels.items()}  # True finds 1, as it equals
@@ -242,12 +252,6 @@ class Learner:
         if not (pixels := self._decode(images)):
             return np.empty((0, len(self.classes)), np.float32)
         return self._core.model().predict(np.stack(pixels))
-
-
-def _target_precision_of(state: Path) -> float | None:
-    library = Library(LibrarySettings(), Storage(state=str(state)))
-    with closing(library.database):
-        return read_served(library).target_precision
 
 
 def _name_of(method: str | type[Method]) -> str:

@@ -1,7 +1,6 @@
 """The command `predict`, which classifies files without a server."""
 
 import json
-import random
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -113,14 +112,12 @@ def _answers(
 
 
 def _judged(answers: list[Answer], judge: "Judge") -> list["Judgement"]:
-    """Files come folder by folder, so they are mixed, or each class would look like a shift."""
     from onstream_core.doubt.traffic import Traffic
 
-    traffic, order = Traffic(), random.Random(0).sample(range(len(answers)), len(answers))
-    mixed = traffic.answer_all(judge, [answers[n].seen for n in order])
+    judgements = (traffic := Traffic()).answer_all(judge, [answer.seen for answer in answers])
     if traffic.summary.is_shifted:
         terminal.warn("these photos are unlike those that were taught: teach some like them")
-    return [judgement for _, judgement in sorted(zip(order, mixed, strict=True))]
+    return judgements
 
 
 def _as_json(answer: Answer, judgement: "Judgement") -> dict[str, object]:

@@ -33,6 +33,12 @@ def scenes(count, seed, classes=("cup", "key"), style="photo"):
     )
 
 
+def bursts(of, length):
+    features = of.features.repeat(length, 0)
+    noise = np.random.default_rng(0).normal(0, 0.05, features.shape)
+    return Scenes(np.float32(features + noise), np.repeat(of.labels, length).tolist())
+
+
 class Head:
     """Stands in for a frozen model, whose images are features already."""
 

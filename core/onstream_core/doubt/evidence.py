@@ -6,9 +6,7 @@ from types import MappingProxyType
 from typing import NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from onstream_core.doubt import sketches
 from onstream_core.doubt.accuracy import Accuracy, Source, effective_sizes
 from onstream_core.doubt.shift import SPAN, may_be_shifting
 from onstream_core.doubt.trials import Outcomes, Trials
@@ -23,50 +21,47 @@ LATEST_AUDITS = 20  # of answers that would be sure. A few wrong ones among them
 
 
 class Evidence(NamedTuple):
-    scenes: int = 0  # photos that are no near-copies of each other
     similar: Accuracy | None = None  # of the stand-ins
     audited: Accuracy | None = None  # as the model in service would answer the audits
     sure_from: Mapping[int, float] = MappingProxyType({})  # the least margin, by class
 
     @classmethod
-    def weigh(cls, judge: Judge, sightings: Sequence[Sighting], audits: Sequence[Audit]) -> Self:
-        trials, promise, scenes = judge.trials, judge.promise, _scenes(judge, sightings)
-        audited = _answer_again(trials if judge.model.frozen else None, audits)
+    def weigh(
+        cls, judge: Judge, sightings: Sequence[Sighting], audits: Sequence[Audit], since: float
+    ) -> Self:
+        """No two `sightings` are near-copies. Audits before `since` can only withdraw `sure`."""
+        trials, promise = judge.trials, judge.promise
+        current = [audit for audit in audits if audit.time >= since]
+        audited = _answer_again(trials if judge.model.frozen else None, current)
         on_audits = Accuracy.of(audited.right, Source.AUDITS, audited.groups)
         if not trials:
-            return cls(scenes, audited=on_audits)
+            return cls(audited=on_audits)
         # The other photos get no `sure` whatever their margins are.
         known = [s for s in sightings if judge.novelty(s.margin, s.place.distances[0]) <= UNDECIDED]
-        each = max(STAND_INS, STAND_INS_IN_ALL // max(scenes, 1))
+        each = max(STAND_INS, STAND_INS_IN_ALL // max(len(sightings), 1))
         everyone = trials.at(trials.keys, np.zeros(len(trials.keys), np.float32))
         similar = _stand_ins(trials, known, each) if sightings else everyone
         newest = _stand_ins(trials, known[-SPAN:], max(STAND_INS, each // 10))
-        if promise.is_broken(_would_be_sure(judge, audits, promise.proven_from(similar))):
+        if _is_refuted(judge, promise.proven_from(similar), audits, current):
             similar = Outcomes()  # The audits refute the stand-ins, and must prove it alone.
         outcomes = Outcomes.join([similar, *[audited] * STAND_INS])
         least = max(promise.proven_from(outcomes), promise.kept_from(outcomes))
         least = max(least, promise.kept_from(newest if sightings else everyone))
-        if may_be_shifting(sightings) or promise.is_broken(_would_be_sure(judge, audits, least)):
+        if may_be_shifting(sightings) or _is_refuted(judge, least, audits, current):
             least = math.inf
         sure_from = {}
         for answer in [] if math.isinf(least) else np.unique(everyone.answers).tolist():
             own = outcomes if answer in outcomes.answers else everyone
             sure_from[answer] = max(least, promise.kept_from(own.take(own.answers == answer)))
-        return cls(scenes, _accuracy(trials, sightings, scenes), on_audits, sure_from)
+        return cls(_accuracy(trials, sightings), on_audits, sure_from)
 
 
-def _accuracy(trials: Trials, sightings: Sequence[Sighting], scenes: int) -> Accuracy | None:
+def _accuracy(trials: Trials, sightings: Sequence[Sighting]) -> Accuracy | None:
     if not len((found := _stand_ins(trials, sightings, STAND_INS)).right):
         return None
     count, independent = len(np.unique(found.groups)), effective_sizes(found.groups)[-1]
     share = float(found.right.mean())
-    return Accuracy.of_share(share, count, Source.SIMILAR_PHOTOS, min(independent, scenes))
-
-
-def _scenes(judge: Judge, sightings: Sequence[Sighting]) -> int:
-    points = np.array([seen.sketch for seen in sightings], np.float32).reshape(-1, sketches.WIDTH)
-    are_copies = sketches.distances(points, points) <= judge.copy_distance / 2
-    return len(points) - int(np.tril(are_copies, -1).any(1).sum())
+    return Accuracy.of_share(share, count, Source.SIMILAR_PHOTOS, min(independent, len(sightings)))
 
 
 def _stand_ins(trials: Trials, sightings: Sequence[Sighting], each: int) -> Outcomes:
@@ -95,11 +90,14 @@ def _answer_again(trials: Trials | None, audits: Sequence[Audit]) -> Outcomes:
     return Outcomes.join([served, trials.at(keys[is_tried], np.zeros(is_tried.sum(), np.float32))])
 
 
-def _would_be_sure(judge: Judge, audits: Sequence[Audit], least: float) -> NDArray[np.bool]:
-    """Whether each was right, as it was served."""
-    right = [
-        audit.right
-        for audit in audits
-        if audit.margin >= least and judge.novelty(audit.margin, audit.distance) <= UNDECIDED
-    ]
-    return np.array(right[-LATEST_AUDITS:], bool)
+def _is_refuted(judge: Judge, least: float, *series: Sequence[Audit]) -> bool:
+    """Whether too many of a series' latest answers that would be sure were served wrong."""
+    for audits in series:
+        right = [
+            audit.right
+            for audit in audits
+            if audit.margin >= least and judge.novelty(audit.margin, audit.distance) <= UNDECIDED
+        ]
+        if judge.promise.is_broken(np.array(right[-LATEST_AUDITS:], bool)):
+            return True
+    return False

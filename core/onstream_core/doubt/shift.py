@@ -15,8 +15,8 @@ SHORTEST_OFFSET = 0.25  # as a cosine distance. Daylight alone moves all photos 
 
 
 def is_shifted(judge: Judge, sightings: Sequence[Sighting], *, was_shifted: bool) -> bool:
-    if len(newest := sightings[-SPAN:]) < FEWEST:
-        return was_shifted
+    """Needs `FEWEST` photos that are no near-copies of each other."""
+    newest = sightings[-SPAN:]
     novelties = [judge.novelty(seen.margin, seen.place.distances[0]) for seen in newest]
     strength = max(
         agreement(newest) / AGREEMENT, np.mean(np.greater(novelties, UNDECIDED)) / UNKNOWN

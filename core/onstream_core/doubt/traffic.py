@@ -2,7 +2,6 @@
 
 import math
 import threading
-from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -10,13 +9,15 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from onstream_core.doubt import shift
+from onstream_core.doubt import shift, sketches
 from onstream_core.doubt.accuracy import Accuracy, if_telling
 from onstream_core.doubt.evidence import Evidence
 from onstream_core.doubt.verdicts import Judge, Judgement, Sighting
+from onstream_core.networks.model import Floats
+from onstream_core.wire.tally import Audit
 
-WINDOW = 200  # photos
-WEIGH_EVERY = 10  # photos, or more often while there are few
+WINDOW = 200  # scenes. A near-copy takes the place of its earlier photo.
+WEIGH_EVERY = 10  # new scenes, or more often while there are few
 ENOUGH_AUDITS, MORE_AUDITS = 30, 10  # for an accuracy, and if its interval is still too wide
 FEWEST_TAUGHT = 40  # photos. Until then, a label is better spent on teaching than on an audit.
 MAX_CAMERAS = 64
@@ -28,9 +29,20 @@ class Summary(Struct, frozen=True):
 
     camera: str = ""
     seen_at: float = 0.0
-    is_shifted: bool = False
-    since: float = 0.0  # the latest shift. Audits of earlier answers say nothing of this traffic.
+    model: int = 0  # the stamp of the judge that last weighed it
     similar: Accuracy | None = None  # of the taught photos that stand in for it
+    shifted_at: float | None = None  # None unless it is shifted now
+    # The start of the last shift in which the model learned. One that passes leaves no mark.
+    adapted_at: float | None = None
+
+    @property
+    def is_shifted(self) -> bool:
+        return self.shifted_at is not None
+
+    @property
+    def begun(self) -> float:
+        """Audits of earlier answers say nothing of this traffic's accuracy."""
+        return self.shifted_at or self.adapted_at or 0.0
 
 
 @dataclass(frozen=True)
@@ -50,7 +62,7 @@ class Traffic:
 
     def __init__(self, summary: Summary | None = None) -> None:
         self.summary = summary or Summary()
-        self._window: deque[tuple[float, Sighting]] = deque(maxlen=WINDOW)  # with their times
+        self._window: list[tuple[float, Sighting]] = []  # with their times, oldest first
         self._space, self._token = "", object()  # of the judge that last weighed them
         self._evidence, self._unweighed = Evidence(), 0
         self._lock = threading.RLock()
@@ -58,43 +70,43 @@ class Traffic:
     def __len__(self) -> int:
         return len(self._window)
 
+    @property
+    def is_telling(self) -> bool:
+        """Whether it has been seen to differ from the taught photos, or could have been."""
+        known = self.summary
+        return bool(known.similar) or known.is_shifted or known.adapted_at is not None
+
     def answer(self, judge: Judge, seen: Sighting, now: float = 0.0) -> Judgement:
         """Takes note of a new photo, and gives its verdict."""
         with self._lock:
-            self._follow(judge)
-            if not self._repeats_last(seen):
-                self._window.append((now, seen))
-                self._unweighed += 1
+            self._note(judge, seen, now)
             return self.verdict(judge, seen)
 
     def answer_all(self, judge: Judge, sightings: list[Sighting]) -> list[Judgement]:
         """For photos that are all at hand. The first ones are judged in the light of the next."""
         with self._lock:
-            self._follow(judge)
-            self._window.extend((0.0, seen) for seen in sightings[: shift.SPAN])
-            self._weigh(judge)
+            for seen in sightings[: shift.SPAN]:
+                self._note(judge, seen, 0.0)
+            self._catch_up(judge, leeway=0)
             first = [self.verdict(judge, seen) for seen in sightings[: shift.SPAN]]
             return first + [self.answer(judge, seen) for seen in sightings[shift.SPAN :]]
 
     def verdict(self, judge: Judge, seen: Sighting) -> Judgement:
         with self._lock:
-            self._follow(judge)
-            if self._unweighed >= min(WEIGH_EVERY, 1 + len(self._window) // 8):
-                self._weigh(judge)
-            # A few photos cannot show a shift, so each must be familiar by itself.
+            self._catch_up(judge, leeway=min(WEIGH_EVERY - 1, len(self._window) // 8))
+            # A few scenes cannot show a shift, so each must be familiar by itself.
             may_be_sure = len(self._window) >= shift.FEWEST or judge.is_familiar(seen)
             sure_from = self._evidence.sure_from if may_be_sure else {}
             return judge.verdict(seen, sure_from.get(seen.answer, math.inf))
 
     def standing(self, judge: Judge) -> Standing:
         with self._lock:
-            self._follow(judge)
-            if self._unweighed:
-                self._weigh(judge)
+            self._catch_up(judge, leeway=0)
             summary, evidence = self.summary, self._evidence
         audited, audits = evidence.audited, evidence.audited.count if evidence.audited else 0
         # After a shift, the taught photos can flatter a model by 25 points.
-        guess = None if summary.since else _safer(summary.similar, judge.findings.accuracy)
+        is_as_taught = summary.adapted_at is None
+        guess = _safer(summary.similar, judge.findings.accuracy) if is_as_taught else None
         if audits >= ENOUGH_AUDITS or (audited and guess and audited.high < guess.value):
             guess = audited
         is_known = len(judge.model.classes) > 1 and not summary.is_shifted
@@ -109,36 +121,61 @@ class Traffic:
             labels_needed=0 if accuracy else needed,
         )
 
-    def _repeats_last(self, seen: Sighting) -> bool:
-        """The page asks about its photo again whenever the model changes."""
-        return bool(self._window) and np.array_equal(self._window[-1][1].sketch, seen.sketch)
+    def _note(self, judge: Judge, seen: Sighting, now: float) -> None:
+        self._follow(judge)
+        window = self._window
+        gaps = sketches.distances(seen.sketch[None], self._sketches())[0]
+        if len(window) and gaps.min() <= judge.copy_distance / 2:
+            del window[gaps.argmin()]
+        else:
+            self._unweighed += 1
+        window.append((now, seen))
+        del window[:-WINDOW]
+        self.summary = replace(self.summary, seen_at=now)
+
+    def _sketches(self) -> Floats:
+        rows = [seen.sketch for _, seen in self._window]
+        return np.array(rows, np.float32).reshape(-1, sketches.WIDTH)
 
     def _follow(self, judge: Judge) -> None:
         if judge.token is self._token:
             return
+        old = self.summary
         if self._space not in ("", judge.space):
-            self._window.clear()
-            self.summary = Summary(self.summary.camera, self.summary.seen_at)
-        if judge.model.frozen and self._window:  # Otherwise features drift, and old places stand.
-            places = judge.place(np.stack([seen.sketch for _, seen in self._window]))
-            moved = zip([*self._window], places, strict=True)
-            self._window = deque(((t, s._replace(place=p)) for (t, s), p in moved), WINDOW)
+            self._window, self.summary = [], Summary(old.camera, old.seen_at, judge.stamp)
+        elif judge.stamp != old.model:
+            adapted_at = old.shifted_at if old.is_shifted else old.adapted_at
+            self.summary = replace(old, model=judge.stamp, similar=None, adapted_at=adapted_at)
+            if judge.model.frozen:  # Otherwise features drift, and the old places stand.
+                moved = zip(self._window, judge.place(self._sketches()), strict=True)
+                self._window = [(t, seen._replace(place=place)) for (t, seen), place in moved]
         self._space, self._token, self._unweighed = judge.space, judge.token, WINDOW
 
-    def _weigh(self, judge: Judge) -> None:
-        window, old = self._window, self.summary
-        is_shifted = shift.is_shifted(judge, [s for _, s in window], was_shifted=old.is_shifted)
-        while is_shifted and not old.is_shifted and len(window) > shift.FEWEST:
-            window.popleft()  # It came before the shift.
-        since = window[0][0] if is_shifted and len(window) >= shift.FEWEST else old.since
-        audits = [a for a in judge.audits if a.camera == old.camera and a.time >= since]
-        evidence = Evidence.weigh(judge, [seen for _, seen in window], audits)
-        self._evidence = evidence._replace(sure_from={}) if is_shifted else evidence
-        similar = evidence.similar if evidence.scenes >= shift.FEWEST else old.similar
-        self.summary = replace(old, is_shifted=is_shifted, since=since, similar=similar)
-        if window:
-            self.summary = replace(self.summary, seen_at=window[-1][0])
+    def _catch_up(self, judge: Judge, leeway: int) -> None:
+        """Weighs the evidence again, unless no more than `leeway` scenes have come since."""
+        self._follow(judge)
+        if self._unweighed <= leeway:
+            return
+        own = [audit for audit in judge.audits if audit.camera == self.summary.camera]
+        self._watch_for_shift(judge, own)
+        sightings, summary = [seen for _, seen in self._window], self.summary
+        evidence = Evidence.weigh(judge, sightings, own, summary.begun)
+        self._evidence = evidence._replace(sure_from={}) if summary.is_shifted else evidence
+        if len(sightings) >= shift.FEWEST:
+            self.summary = replace(summary, similar=evidence.similar)
         self._unweighed = 0
+
+    def _watch_for_shift(self, judge: Judge, audits: list[Audit]) -> None:
+        window, old = self._window, self.summary
+        if len(window) >= shift.FEWEST:
+            is_shifted = shift.is_shifted(judge, [s for _, s in window], was_shifted=old.is_shifted)
+        else:  # After a restart, only labels show that the model has caught up.
+            is_shifted = old.is_shifted and sum(a.time >= old.begun for a in audits) < ENOUGH_AUDITS
+        if is_shifted and not old.is_shifted:
+            del window[: -shift.FEWEST]  # They came before the shift.
+            self.summary = replace(old, shifted_at=window[0][0])
+        elif not is_shifted:
+            self.summary = replace(old, shifted_at=None)
 
 
 def _safer(similar: Accuracy | None, taught: Accuracy | None) -> Accuracy | None:
@@ -185,13 +222,13 @@ class Cameras:
     def standings(self, judge: Judge) -> list[Standing]:
         """If no camera has sent enough to say anything of, one for photos like the taught ones."""
         found = {traffic: traffic.standing(judge) for traffic in self._active()}
-        telling = [each for t, each in found.items() if each.estimates or t.summary.since]
+        telling = [each for t, each in found.items() if each.estimates or t.is_telling]
         return sorted(telling, key=lambda each: each.camera) or [self[""].standing(judge)]
 
     def to_audit(self, judge: Judge) -> dict[str, float]:
         """The cameras whose accuracy only audits can tell, and since when their photos count."""
         standings = self.standings(judge) if judge.taught >= FEWEST_TAUGHT else []
-        return {s.camera: self[s.camera].summary.since for s in standings if s.labels_needed}
+        return {s.camera: self[s.camera].summary.begun for s in standings if s.labels_needed}
 
     def _active(self) -> list[Traffic]:
         with self._lock:

@@ -1,6 +1,7 @@
 """Compares each photo with what one model was taught. `traffic.py` makes a verdict of that."""
 
 import math
+import zlib
 from collections.abc import Sequence
 from enum import StrEnum
 from typing import NamedTuple
@@ -68,6 +69,8 @@ class Judge:
         self.token = object()  # identifies this judge, without keeping its model in memory
         self.audits = [audit for audit in audits if audit.space == self.space]
         self.trials = assessment.trials if assessment else None
+        # It changes with what the model has learned, and is the same in every process.
+        self.stamp = zlib.crc32(self.trials.margins.tobytes()) if self.trials else 0
         self.copy_distance = assessment.notes.copy_distance if assessment else sketches.SAME
         self.unknown_from = assessment.notes.unknown_from if assessment and model.frozen else None
         # An assessment can be a little older than its model, and so lack a class.
@@ -94,15 +97,17 @@ class Judge:
         distances, offsets = np.ones(keys.shape, np.float32), np.zeros_like(sketched)
         if self.assessment and len(references := self.assessment.references):
             table = sketches.distances(sketched, references)
-            rows = table.argsort(1)[:, :MOST_STAND_INS]
-            distances[:, : rows.shape[1]] = np.take_along_axis(table, rows, 1).clip(max=1)
-            keys[:, : rows.shape[1]] = self.trials.keys[rows] if self.trials else ~rows
+            count = min(MOST_STAND_INS, len(references))
+            rows = table.argpartition(count - 1, 1)[:, :count]
+            rows = np.take_along_axis(rows, np.take_along_axis(table, rows, 1).argsort(1), 1)
+            distances[:, :count] = np.take_along_axis(table, rows, 1).clip(max=1)
+            keys[:, :count] = self.trials.keys[rows] if self.trials else ~rows
             offsets = sketched - references[rows[:, 0]]
         return [*map(Place, keys, distances, offsets)]
 
     def is_familiar(self, seen: Sighting) -> bool:
         """Whether it is as near to the taught photos as those usually are to each other."""
-        return bool(seen.place.distances[0] <= self._familiar_within)
+        return bool(self.model.frozen and seen.place.distances[0] <= self._familiar_within)
 
     def novelty(self, margin: float, distance: float) -> float:
         if self.unknown_from is None:

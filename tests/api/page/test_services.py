@@ -93,3 +93,20 @@ def test_a_photo_is_learned_again_after_a_fresh_start(browser, tmp_path):
         expect(user.page.locator("#warning")).to_have_text("")
         user.submit(FIELD, "second", "Teach")
         user.sees("Learned as “second”.")
+
+
+def test_a_shift_is_shown_with_the_labels_that_it_takes(browser, tmp_path):
+    with System(tmp_path, method="frozen") as system, visiting(browser, system) as user:
+        for colour in [*support.COLOURS] * 15:
+            system.teach(colour, new_photo(colour))
+        system.wait_for_model()
+        user.open("live")
+        expect(user.page.locator("#accuracy")).to_have_text("100.0%")
+        for seed in range(30):
+            grey = support.encode(support.pixels("red", seed)[..., 1])
+            system.api.post("/predict", content=grey).raise_for_status()
+        user.sees("Recent photos are unlike those that were taught")
+        expect(user.page.locator("#accuracy")).to_have_text("\N{EN DASH}")
+        user.finds_it_accessible()
+        user.press("Label about 30 photos", "link")
+        user.sees("Drawn at random")

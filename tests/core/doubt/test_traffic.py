@@ -4,7 +4,7 @@ from onstream_core.doubt import traffic as traffic_module
 from onstream_core.doubt.report import ModelReport
 from onstream_core.doubt.traffic import Cameras, Traffic
 from onstream_core.wire.tally import Audit, Counts
-from scenes import Scenes, ask, judge_of, scenes
+from scenes import Scenes, ask, bursts, judge_of, scenes
 
 TAUGHT = scenes(200, seed=1)
 SPACE = "made up"
@@ -38,7 +38,7 @@ def test_photos_that_come_class_by_class_are_no_shift(judge):
     traffic = Traffic()
     for name in "cup", "key":
         assert ask(traffic, judge, scenes(80, 2, [name])).count("sure") > 50
-    assert traffic.summary.since == 0
+    assert not traffic.summary.is_shifted
 
 
 def test_a_shift_withdraws_sure_and_the_accuracy_on_its_camera_alone(judge):
@@ -109,12 +109,6 @@ def test_the_first_photos_of_a_shifted_batch_are_not_sure_either(judge):
     assert "sure" not in [each.verdict for each in Traffic().answer_all(judge, sightings)]
 
 
-def test_one_photo_asked_about_again_and_again_is_no_shift(judge):
-    odd = scenes(1, 3, style="cartoon")
-    ask(traffic := Traffic(), judge, Scenes(odd.features.repeat(100, 0), odd.labels * 100))
-    assert not traffic.standing(judge).shifted
-
-
 @pytest.mark.parametrize("taught", [scenes(100, 1, ["cup"]), scenes(4, 1)], ids=["1 class", "few"])
 def test_too_little_evidence_gives_no_accuracy_and_nothing_sure(taught):
     judge, cameras = judge_of(taught), Cameras()
@@ -143,3 +137,52 @@ def test_the_number_of_cameras_has_a_cap(judge):
     for n in range(100):
         ask(cameras[str(n)], judge, photo)
     assert len(cameras.summaries()) == traffic_module.MAX_CAMERAS
+
+
+@pytest.mark.parametrize("length", [10, 20])
+def test_bursts_of_familiar_photos_are_no_shift(judge, length):
+    traffic = Traffic()
+    for turn in range(8):
+        ask(traffic, judge, bursts(scenes(5, 20 + turn), length))
+        assert not traffic.standing(judge).shifted
+
+
+def test_repeating_an_unfamiliar_photo_does_not_make_it_sure(judge):
+    odd = (scenes(1, seed, style="cartoon") for seed in range(20))
+    series = [ask(Traffic(), judge, bursts(photo, 30)) for photo in odd]
+    assert {verdicts[-1] for verdicts in series if verdicts[0] == "unsure"} == {"unsure"}
+
+
+def test_a_camera_with_hard_photos_does_not_get_the_accuracy_of_easy_ones():
+    judge = judge_of(scenes(420, 1, ["cup"] * 6 + ["key"] * 6 + ["lime", "lemon"]))
+    ask((cameras := Cameras())["door"], judge, scenes(20, 2, ["lime", "lemon"]))
+    found = report(judge, cameras)
+    assert (found.accuracy, found.labels_needed, found.can_be_sure) == (None, 30, False)
+
+
+@pytest.mark.parametrize("wrong_audits", [0, 12])
+def test_a_shift_that_passes_leaves_things_as_they_were(wrong_audits):
+    judge, traffic = judge_of(TAUGHT, audits([False] * wrong_audits)), Traffic()
+    ask(traffic, judge, scenes(40, 3, style="cartoon"), 10)
+    assert traffic.standing(judge).shifted
+    assert ("sure" in ask(traffic, judge, scenes(100, 2), 50)) == (not wrong_audits)
+    assert traffic.standing(judge).accuracy.value == (0 if wrong_audits else 1)
+
+
+def test_audits_of_a_shift_keep_counting_while_photos_keep_coming():
+    judge, traffic = judge_of(TAUGHT, audits([True] * 20, time=30.0)), Traffic()
+    ask(traffic, judge, scenes(300, 3, style="cartoon"))
+    assert traffic.standing(judge).labels_needed == 10
+
+
+def test_after_a_restart_labels_end_a_shift_and_an_old_model_s_accuracy_is_dropped(judge):
+    cameras, cartoons = Cameras(), scenes(40, 3, style="cartoon")
+    ask(cameras["door"], judge, cartoons)
+    drawn = [Audit(n, True, 0.1, 0.5, SPACE, 200 + n, 40.0, "door") for n in range(40)]
+    found = report(judge_of(TAUGHT.then(cartoons), drawn), Cameras(cameras.summaries()))
+    assert (found.shifted, found.accuracy.source) == (False, "audits")
+
+    muddled = judge_of(TAUGHT._replace(labels=sorted(TAUGHT.labels)))
+    ask((cameras := Cameras())["door"], muddled, scenes(200, 2))
+    assert report(muddled, Cameras(cameras.summaries())).accuracy.value < 0.7
+    assert report(judge, Cameras(cameras.summaries())).accuracy.value == 1
