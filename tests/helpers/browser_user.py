@@ -37,8 +37,9 @@ def new_photo(colour=None):
     """A file that was never sent before. Without a colour, it is unlike any other."""
     if colour:
         return support.png(colour, next(numbers))
-    blocks = np.random.default_rng(next(numbers)).integers(2, size=(2, 2, 3), dtype=np.uint8)
-    return support.encode(255 * blocks.repeat(4, 0).repeat(4, 1) // 2 + support.pixels("red") // 2)
+    noise = support.pixels("red", seed := next(numbers))
+    blocks = np.random.default_rng(seed).integers(2, size=(2, 2, 3), dtype=np.uint8)
+    return support.encode(255 * blocks.repeat(4, 0).repeat(4, 1) // 2 + noise // 2)
 
 
 def upload(content, name="photo.png"):

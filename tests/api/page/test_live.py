@@ -79,6 +79,7 @@ def test_a_sample_of_the_stream_is_relabelled_and_not_taught_again(user, system)
     user.sees(f"Relabelled 1 sample as “{right}”.")
     assert (system.samples(wrong), system.samples(right)) == (set(), {sample})
     user.press("Undo")
+    user.sees("Undone.")
     user.sees(f"Its label is “{wrong}”.")
     assert system.samples(wrong) == {sample}
 

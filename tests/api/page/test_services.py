@@ -78,6 +78,7 @@ def test_from_nothing_and_through_outages(user, system):
     user.sees("Learned as “blue”.")
     system.stop("learn")
     expect(warning).to_contain_text("The learner is down. The last model still answers.")
+    user.choose("Choose photos", upload(new_photo("blue")))
     user.submit(FIELD, "blue", "Teach")
     user.sees("Saved. The learner has not reached it yet.")
 
