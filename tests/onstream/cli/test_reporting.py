@@ -6,8 +6,11 @@ from click.testing import CliRunner
 
 import support
 from commands import options
+from onstream import Learner
 from onstream.cli.main import cli
+from onstream_core.doubt.traffic import Summary
 from onstream_core.errors import DataError
+from onstream_core.library.traffic import write_served
 from onstream_core.wire.records import Retire, Sample, Split
 from support import END, record, records
 
@@ -38,6 +41,23 @@ def test_the_report_and_verdicts_need_no_server(run, tmp_path):
 
     (answer,) = json.loads(run("predict", "--json", str(folder)))
     assert (answer["label"], answer["verdict"]) == ("red", "sure")
+
+
+def test_commands_and_python_keep_the_precision_that_the_state_was_served_at(
+    run, library, place, tmp_path
+):
+    (photo := tmp_path / "red.png").write_bytes(support.png("red", 1002))
+
+    def verdicts(*flags):
+        (answer,) = json.loads(run("predict", "--json", str(photo), *flags))
+        return answer["verdict"], Learner.load(place["state"]).answer_one(photo).verdict
+
+    assert verdicts() == ("sure", "sure")
+    write_served(library, 0.999, [Summary("door", seen_at=1.0, shifted_at=1.0)])
+    assert verdicts() == ("unsure", "unsure")
+    assert verdicts("--target-precision=0.9") == ("sure", "unsure")
+    text = run("report")
+    assert ("99.9%" in text, "unlike those that were taught" in text) == (True, True)
 
 
 def test_a_test_set_may_keep_the_old_name_of_a_renamed_class(run, learn, tmp_path):
