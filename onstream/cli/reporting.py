@@ -112,5 +112,5 @@ def _show_advice(found: "ModelReport") -> None:
     if not found.can_be_sure:
         terminal.say(
             f"No answer is `sure` yet, since nothing shows a precision of "
-            f"{found.target_precision:.0%}. Label more photos."
+            f"{100 * found.target_precision:g}%. Label more photos."
         )

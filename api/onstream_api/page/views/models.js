@@ -28,6 +28,7 @@ function quality({ accuracy, estimates, cameras, progress, can_be_sure, can_find
     );
   const standing = ({ camera, accuracy: own, shifted }) =>
     html("li", {}, camera ? name(camera) : "With no camera", ": ", own ? `${percent(own.value, 1)} (${interval(own)})` : shifted ? tag("shifted", "unknown") : "not known");
+  const promised = `${+(100 * target_precision).toFixed(1)}%`;
   const gain = progress && `${(100 * progress.gain).toFixed(1)} points`;
   return [
     accuracy ? html("ul", { id: "estimates" }, estimates.map(estimate)) : note(`The accuracy is not known. ${accuracyNeeds(status)}.`),
@@ -36,8 +37,8 @@ function quality({ accuracy, estimates, cameras, progress, can_be_sure, can_find
       "p",
       {},
       can_be_sure
-        ? `Answers marked “sure” should be right at least ${percent(target_precision)} of the time. `
-        : `No answer is “sure” yet, since there is too little evidence of being right ${percent(target_precision)} of the time. `,
+        ? `Answers marked “sure” should be right at least ${promised} of the time. `
+        : `No answer is “sure” yet, since there is too little evidence of being right ${promised} of the time. `,
       !can_find_unknown && "No answer is “unknown”, and Review is in a random order: both need preset “pretrained”. ",
       progress && `The last doubling of the labels changed the accuracy by ${gain}, so more labels ${progress.more_labels_help ? "still help" : "help little"}.`,
     ),
