@@ -1,4 +1,4 @@
-"""Verdicts, the review queue, suspect labels and the report, measured through `onstream up`.
+"""The verdict `unknown`, the review queue and suspect labels, measured through `onstream up`.
 
     python benchmarks/doubt.py DATA UNRELATED [--preset NAME] [--limit N] [--parts PART,...]
 
@@ -32,8 +32,8 @@ from onstream_core.wire.messages import Topic
 from onstream_producer.readers.sources import open_data
 from onstream_producer.settings import StreamSettings
 
-PARTS = "verdicts", "suspects", "new_classes", "audits", "queue", "throughput"
-UNRELATED, MOST_ASKED, AUDITS, WAITING = 400, 800, 200, 5000
+PARTS = "unknown", "suspects", "new_classes", "queue", "throughput"
+UNRELATED, MOST_ASKED, WAITING = 400, 800, 5000
 RANDOM_DRAWS, PAGE, TURNS = 3, 16, 5
 
 
@@ -46,21 +46,6 @@ def load(source, split, rng, most=None):
 def auroc(positives, negatives):
     gaps = np.subtract.outer(positives, negatives)
     return np.mean(gaps > 0) + np.mean(gaps == 0) / 2
-
-
-def describe_verdicts(answers, photos):
-    right = np.array([a["label"] == p.label for a, p in zip(answers, photos, strict=True)])
-    verdicts = np.array([answer["verdict"] for answer in answers])
-    sure = verdicts == "sure"
-    precision = f"; {right[sure].mean():.1%} of the sure answers are right" if sure.any() else ""
-    return (
-        f"of {len(photos):,} test photos, {right.mean():.1%} are right, "
-        f"{np.mean(verdicts == 'unknown'):.1%} unknown and {sure.mean():.1%} sure{precision}"
-    )
-
-
-def describe_accuracy(accuracy):
-    return "{value:.1%} ({low:.1%} to {high:.1%}; {source}, n={count})".format(**accuracy)
 
 
 class Benchmark:
@@ -99,18 +84,13 @@ class Benchmark:
             service.settle()
             yield service
 
-    def verdicts(self):
-        print(describe_verdicts(self.base[1], self.test))
-        with self.taught_all() as service:
-            unknown = mean(a["verdict"] == "unknown" for a in service.predict(self.unrelated))
-            print(f"{unknown:.1%} of {len(self.unrelated)} unrelated photos are unknown")
-            print(f"the report says {describe_accuracy(service.get('/report')['accuracy'])}")
-
-    @contextmanager
-    def taught_all(self):
+    def unknown(self):
         with running(self.copy_of_base(), **self.values) as service:
             service.settle()
-            yield service
+            unrelated = service.predict(self.unrelated)
+        for kind, answers in ("test", self.base[1]), ("unrelated", unrelated):
+            share = mean(answer["verdict"] == "unknown" for answer in answers)
+            print(f"{share:.1%} of {len(answers):,} {kind} photos are unknown")
 
     def suspects(self):
         rivals = {label: Counter() for label in self.classes}
@@ -141,22 +121,6 @@ class Benchmark:
             is_new = np.isin([photo.label for photo in asked], left_out)
             scores.append(auroc(novelty[is_new], novelty[~is_new]))
         print(f"AUROC {mean(scores):.3f}, the mean of {np.round(scores, 3)}")
-
-    def audits(self):
-        truth = {photo.id: photo for photo in self.test}
-        with self.taught_all() as service:
-            service.predict(self.test, record=True)
-            self.wait_for_queue(service)
-            audited = set()
-            while len(audited) < AUDITS:
-                limit = min(100, AUDITS - len(audited))
-                if not (items := service.get("/review", reason="audit", limit=limit)):
-                    break
-                service.label([truth[item["id"]] for item in items])
-                audited |= {item["id"] for item in items}
-            rest = [photo for photo in self.test if photo.id not in audited]
-            print(f"after {len(audited)} audits, {describe_verdicts(service.predict(rest), rest)}")
-            print(f"the report says {describe_accuracy(service.get('/report')['accuracy'])}")
 
     def queue(self):
         """Starts from one random photo of two classes, since /predict needs a model."""
