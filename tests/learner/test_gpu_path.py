@@ -141,8 +141,8 @@ def evaluation_counts():
     settings = resolve({"preset": "cpu", "device": "cpu", "precision": "float32"})
     with pretend_device.PretendDevice() as device:
         learner = Learner(replace(settings, device=pretend_device.NAME), Limits())
-        image = support.pixels("red", side=32)
         for key in range(2049):
+            image = support.pixels("red", key, side=32)
             learner.take(image, "red", key, Split.TEST if key else Split.TRAIN)
         predictor = learner.method.predictor(learner.known.rows)
         device.counts.clear()

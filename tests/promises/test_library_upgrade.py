@@ -35,7 +35,7 @@ def shown(api):
     lists = "limit=99", "retired=true", "label=red", "label=blue", "split=test"
     return {
         "lists": [api.get(f"/samples?{query}").raise_for_status().json() for query in lists],
-        "samples": {name: api.get(f"/samples/{name}").json() for name in IDS},
+        "samples": {name: {"group": None} | api.get(f"/samples/{name}").json() for name in IDS},
         "images": {name: api.get(f"/images/{name}").content for name in IDS},
         "merged": {entry["label"]: entry["into"] for entry in api.get("/classes/merged").json()},
     }

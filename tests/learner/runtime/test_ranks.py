@@ -18,8 +18,7 @@ from support import END, records
 
 VALUES = support.OFTEN | {"updates_per_sample": 0.5}
 FIRST = [*records(30, start=1000, split=Split.TEST), *records(60, split=Split.TRAIN)]
-# An undo leaves the image on the log, which the unbroken run reads later. A removal would erase it.
-CORRECTIONS = [Relabel("red-57", "pink"), Remove("blue-59", undo=True), Retire("pink", into="red")]
+CORRECTIONS = [Relabel("red-57", "pink"), Remove("blue-59"), Retire("pink", into="red")]
 SECOND = [*(c.record() for c in CORRECTIONS), *records(60, start=60, split=Split.TRAIN), END]
 
 
@@ -50,7 +49,10 @@ def test_two_ranks_keep_equal_weights_match_one_rank_s_accuracy_and_resume(bus, 
         stopped.wait()
         bus.publish(Topic.SAMPLES, SECOND)
         resumed = result(torchrun("resumed", "--until-end"), "state")
-        unbroken = result(torchrun("unbroken", "--until-end", state=tmp_path / "new"), "new")
+        new = {"state": str(tmp_path / "new"), "bus": str(tmp_path / "new bus")}
+        with support.bus_at(new) as own:  # The removal has erased an image from the first log.
+            own.publish(Topic.SAMPLES, [*FIRST, *SECOND])
+        unbroken = result(torchrun("unbroken", "--until-end", **new), "new")
     finally:
         for command in commands:
             command.end()
