@@ -82,11 +82,14 @@ class Worker:
 
         The group's offsets can be ahead of the table's after a power cut, and the table is right.
         """
-        if entries:
-            self._known_ends[topic] = max(self._known_ends[topic], entries[-1].offset + 1)
-        if entries and entries[0].offset <= self._state.next_offsets[topic]:
-            self._apply(topic, entries)
-        elif self._state.next_offsets[topic] < self._known_ends[topic]:
+        has_gap = not entries
+        for entry in entries:
+            self._known_ends[topic] = max(self._known_ends[topic], entry.offset + 1)
+            if entry.offset > self._state.next_offsets[topic]:
+                has_gap = True
+            else:
+                self._apply(topic, [entry])
+        if has_gap and self._state.next_offsets[topic] < self._known_ends[topic]:
             self.fetch(topic)
 
     def fetch(self, topic: Topic) -> None:

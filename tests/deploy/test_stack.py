@@ -102,8 +102,9 @@ def test_stopping_and_starting_again_resumes(stack):
     wait_for(lambda: status()["samples_seen"] > before["samples_seen"] + before["lag"] + 20)
     metrics = httpx2.get(f"{stack.api}/metrics", trust_env=False).text
     assert "\nonstream_samples_repeated_total 0.0\n" in metrics
-    answer = httpx2.post(f"{stack.api}/predict", content=support.png("red"), trust_env=False)
+    answer = httpx2.post(f"{stack.api}/predict", content=support.png("red", 1), trust_env=False)
     name = answer.json()["id"]
     wrong = smoke.get(f"{stack.api}/feedback")["wrong"]
-    httpx2.post(f"{stack.api}/feedback", json={"id": name, "label": "new"}, trust_env=False)
+    label = {"id": name, "label": "new"}
+    httpx2.post(f"{stack.api}/feedback", json=label, trust_env=False).raise_for_status()
     wait_for(lambda: stack.healthy("join") and smoke.get(f"{stack.api}/feedback")["wrong"] > wrong)

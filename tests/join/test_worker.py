@@ -72,6 +72,17 @@ def test_records_that_a_consumer_group_passes_over_are_fetched(bus):
     assert taught(bus) == {"a", "b", "c"}
 
 
+@pytest.mark.parametrize("delivered", [[0, 2, 3], [0, 2, 1, 3]], ids=["a gap", "out of order"])
+def test_no_label_is_lost_from_the_middle_of_a_batch(bus, delivered):
+    for name in "abcd":
+        predict(bus, name), label(bus, name)
+    joiner, labels = new_worker(bus, {}), entries(bus, Topic.LABELS)
+    joiner.fetch(Topic.PREDICTIONS)
+    joiner.receive(Topic.LABELS, [labels[n] for n in delivered])
+    joiner.flush()
+    assert taught(bus) == {*"abcd"}
+
+
 def test_a_flush_that_meets_a_full_bus_loses_nothing(place):
     with bus_at(place | {"max_unread_mb": 1e-3}) as bus:
         bus.publish(Topic.SAMPLES, [Record(bytes(2000), b"unread")])
