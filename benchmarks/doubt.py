@@ -40,7 +40,9 @@ RANDOM_DRAWS, PAGE, TURNS = 3, 16, 5
 def load(source, split, rng, most=None):
     data = open_data(StreamSettings(data=source))
     items = rng.permutation(getattr(data, split))[:most]
-    return [Photo(f"{split}-{n}", data.image(n), data.classes[data.labels[n]]) for n in items]
+    photos = (Photo(f"{split}-{n}", data.image(n), data.classes[data.labels[n]]) for n in items)
+    # TrashNet has a few identical images under two labels, and the second would be refused.
+    return [*{photo.file: photo for photo in photos}.values()]
 
 
 def auroc(positives, negatives):
