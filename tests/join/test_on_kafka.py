@@ -71,7 +71,7 @@ def test_2000_shuffled_labels_teach_once_each_while_workers_come_and_are_killed(
         assert taught == {n.encode(): support.png(c, int(n[6:])) for n, c in colours.items()}
         assert support.read_all(bus, Topic.REJECTS) == []
         pending = support.read_all(bus, Topic.PENDING)
-        assert max(record.size for record in pending if record.key[2:]) < len(support.png("red"))
+        assert max(record.size for record in pending if record.key[2:]) < 200  # no image
 
 
 @pytest.mark.kafka

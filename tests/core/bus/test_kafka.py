@@ -179,14 +179,17 @@ def test_a_refusal_is_not_waited_out(kafka, start, place, command, settings, rea
 
 
 @pytest.mark.parametrize("refill", [2, 9], ids=["shorter", "longer"])
-def test_a_topic_made_anew_is_noticed(kafka, learn, place, storage, refill):
+@pytest.mark.parametrize(
+    "remedy", [{}, {"library": "off", "skip_gap": True}], ids=["the library", "skip_gap"]
+)
+def test_a_topic_made_anew_is_noticed(kafka, learn, place, storage, refill, remedy):
     learn([*support.records(3), END])
     kafka.delete(storage.topic(Topic.SAMPLES))
     with bus_at(place) as bus:
         bus.publish(Topic.SAMPLES, [*support.records(refill, start=3), END])
     with pytest.raises(OffsetError, match=r"made anew.*--skip-gap"):
         learn(library="off")
-    assert learn()["samples_seen"] == 3 + refill  # The library shows that nothing was lost.
+    assert learn(**remedy)["samples_seen"] == 3 + refill
 
 
 @pytest.mark.usefixtures("in_step")
