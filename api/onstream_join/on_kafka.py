@@ -9,19 +9,20 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Coroutine
+from contextlib import closing, suppress
 from functools import partial
 from typing import Any, TypeVar
 
 import faust
+from aiokafka.errors import GroupAuthorizationFailedError, TopicAuthorizationFailedError
 from faust.exceptions import ConsistencyError
 
 from onstream_core.bus import Bus, KafkaSettings
 from onstream_core.bus.truncation import EndOffsets, TruncatedError
 from onstream_core.config.storage import Storage
-from onstream_core.errors import BusError
-from onstream_core.outages import retry_until_bus_returns
+from onstream_core.errors import BusDownError, BusError
+from onstream_core.outages import RETRY_SECONDS, retry_until_bus_returns
 from onstream_core.wire.messages import JOINED, Topic
 from onstream_core.wire.records import Entry, Record
 from onstream_join.matcher import SOURCES, Changes, Rows
@@ -33,6 +34,7 @@ BATCH_RECORDS = 500
 POLL_SECONDS = 0.2
 SESSION_SECONDS = 10  # until a killed process's partitions go to another
 TRUNCATION_CHECK_SECONDS = 2
+CANCELLING_SECONDS = 2
 
 log = logging.getLogger(__name__)
 
@@ -56,9 +58,24 @@ def run(
         # This also waits for the broker, creates the topics, and explains a refused login.
         partitions = retry_until_bus_returns(partial(_count_partitions, bus), stop, "join")
         try:
-            asyncio.run(run_app(partitions))
-        except TruncatedError as error:
+            _run_on_new_loop(run_app(partitions))
+        except (TruncatedError, BusDownError) as error:
             log.warning("%s. The join is loading its table again.", error)
+            time.sleep(RETRY_SECONDS)
+
+
+def _run_on_new_loop(work: Coroutine[None, None, None]) -> None:
+    """`asyncio.run` would wait for ever, since some tasks of a crashed app ignore cancellation."""
+    with closing(asyncio.new_event_loop()) as loop:
+        loop.set_exception_handler(lambda *_: None)
+        try:
+            loop.run_until_complete(work)
+        finally:
+            if left := asyncio.all_tasks(loop):
+                for task in left:
+                    task.cancel()
+                loop.run_until_complete(asyncio.wait(left, timeout=CANCELLING_SECONDS))
+            loop.run_until_complete(loop.shutdown_default_executor())
 
 
 def _count_partitions(bus: Bus) -> int:
@@ -81,6 +98,7 @@ def _create_app(storage: Storage, kafka: KafkaSettings, partitions: int) -> Any:
         key_serializer="raw",
         value_serializer="raw",
         store="memory://",
+        stream_wait_empty=False,  # Stopping would wait for a batch that has failed.
         table_standby_replicas=0,
         topic_allow_declare=False,
         topic_disable_leader=True,
@@ -113,26 +131,35 @@ class FaustJoin:
         self._ends, self._ends_checked_at = EndOffsets(), -math.inf
 
     async def run(self) -> None:
-        """Run until told to stop. Raises `TruncatedError` if Kafka has lost records meanwhile."""
+        """Run until told to stop.
+
+        Raises `TruncatedError` if Kafka has lost records meanwhile, and `BusDownError` if a broker
+        that fails or restarts has made Faust crash. A new app recovers from either.
+        """
         app, processing = self._app, asyncio.create_task(self._process_batches())
         app.finalize()
         starting = asyncio.create_task(app.start())
         try:
             while not (self._stop.is_set() or processing.done()):
-                error = app.crash_reason or (starting.done() and starting.exception())
-                if isinstance(error, ConsistencyError):
-                    raise TruncatedError(Topic.PENDING)
-                if error:
-                    raise BusError(
-                        f"the join failed ({type(error).__name__}): check Kafka, and that this "
-                        f"user may read the group {app.conf.id}"
-                    )
+                if error := app.crash_reason or (starting.done() and starting.exception()):
+                    raise self._explained(error)
                 await asyncio.sleep(POLL_SECONDS)
             if processing.done():
                 processing.result()
         finally:
-            with suppress(TimeoutError):  # In an outage, aiokafka's clients never finish closing.
-                await asyncio.wait_for(app.stop(), SESSION_SECONDS)
+            # In an outage, aiokafka's clients never finish closing. After a crash, stopping fails.
+            await asyncio.wait([asyncio.create_task(app.stop())], timeout=SESSION_SECONDS)
+
+    def _explained(self, error: BaseException) -> Exception:
+        name = type(error).__name__
+        if isinstance(error, ConsistencyError):
+            return TruncatedError(Topic.PENDING)
+        if isinstance(error, GroupAuthorizationFailedError | TopicAuthorizationFailedError):
+            return BusError(
+                f"Kafka refused the join ({name}): grant this user the group {self._app.conf.id}, "
+                "and the topics that `onstream topics` lists"
+            )
+        return BusDownError(f"the join's connection to Kafka has failed ({name})")
 
     async def _enqueue(self, stream: Any) -> None:
         """Faust skips a record on which an agent fails, so this agent does nothing that can."""
@@ -200,7 +227,11 @@ class FaustJoin:
             else:
                 self._table.data[key] = row
             sends.append(self._table.send_changelog(partition, key, row))
-        if offsets := [written.offset for written in await asyncio.gather(*sends)]:
+        try:
+            offsets = [written.offset for written in await asyncio.gather(*sends)]
+        except Exception as error:  # Faust and aiokafka each have their own types.
+            raise self._explained(error) from error
+        if offsets:
             self._ends.update(Topic.PENDING, partition, min(offsets))
             self._ends.update(Topic.PENDING, partition, max(offsets) + 1)
 

@@ -1,5 +1,6 @@
 """The join as a Faust app, on a real broker."""
 
+import asyncio
 import importlib.util
 import os
 import random
@@ -7,10 +8,12 @@ import subprocess
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
 import pytest
+from aiokafka.errors import KafkaError, NotLeaderForPartitionError
 
 import support
 from commands import options, status, wait_for
@@ -20,7 +23,7 @@ from onstream_core.errors import BusError
 from onstream_core.outages import retry_until_bus_returns
 from onstream_core.wire.messages import Report, Topic
 from onstream_core.wire.tally import Tally
-from onstream_join import service
+from onstream_join import on_kafka, service
 from onstream_join.matcher import SOURCES
 from onstream_join.settings import JoinConfig
 from support import bus_at
@@ -112,7 +115,9 @@ def wait_until_committed(kafka, bus, place):
     prefix = place["topic_prefix"]
 
     def committed():
-        found = kafka.admin(lambda admin: admin.list_consumer_group_offsets(f"{prefix}.join"))
+        found = {}
+        with suppress(KafkaError):  # A broker that has just started has no coordinator yet.
+            found = kafka.admin(lambda admin: admin.list_consumer_group_offsets(f"{prefix}.join"))
         return {partition.topic: position.offset for partition, position in found.items()}
 
     ends = {f"{prefix}.{topic}": bus.offsets(topic)[0].stop for topic in SOURCES}
@@ -203,9 +208,38 @@ def test_the_join_recovers_after_a_power_cut(
             label(bus, name)
         join = join if join_survives else start("join", *options(place))
         wait_for(lambda: join.poll() is not None or taught(bus) >= new | waiting)
+        assert join.poll() is None, join.output
         join.terminate()
         assert join.finish() == 0, join.output
         assert taught(bus) >= new | waiting
         assert ("loading its table again" in join.output) == join_survives
         assert support.read_all(bus, Topic.REJECTS) == []
         assert bus.latest(Tally).counts.outcomes["repeated"] == 0
+
+
+@pytest.mark.kafka
+@pytest.mark.parametrize("failing", ["the app", "a write to the table"])
+def test_the_join_starts_again_after_faust_fails(bus, place, monkeypatch, caplog, failing):
+    store, faults = on_kafka.FaustJoin._store, [NotLeaderForPartitionError()]
+
+    async def store_or_fail(join, partition, changes):
+        if changes and faults and failing == "the app":
+            await join._app.crash(faults.pop())
+        elif changes and faults:
+            (refused := asyncio.Future()).set_exception(faults.pop())
+            monkeypatch.setattr(join._table, "send_changelog", lambda *_: refused)
+        await store(join, partition, changes)
+
+    monkeypatch.setattr(on_kafka.FaustJoin, "_store", store_or_fail)
+    predict(bus, "before")
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(service.join, JoinConfig.of(place), stop := threading.Event())
+        try:
+            wait_for(lambda: running.done() or "loading its table again" in caplog.text)
+            label(bus, "before")
+            wait_for(lambda: running.done() or taught(bus))
+        finally:
+            stop.set()
+        running.result()
+    assert taught(bus) == {"before"}
+    assert "NotLeaderForPartitionError" in caplog.text
