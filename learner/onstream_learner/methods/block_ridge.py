@@ -1,5 +1,6 @@
 """Ridge regression on thousands of features, which come in blocks of length 1."""
 
+import threading
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from onstream_learner.methods.ridge import SHARPNESS, Ridge
-from onstream_learner.state import State
+from onstream_learner.methods.triangle import Triangle
 
 GRID = 2**14  # Features are multiples of 1 / GRID, so float64 sums 2²⁵ of their products exactly.
 MAX_WAITING = 256
@@ -19,6 +20,7 @@ MIN_VARIANCE = 1e-5
 BOOST, BOOST_DECAY = 16, 0.9  # The scores of a class of n samples are multiplied by 1 + 16 / n^0.9.
 DISTINCT = 1.15  # the separation from which a class gets its whole boost
 DOUBT = 4  # how steeply the boost falls below that
+SOLVING = threading.Lock()  # It takes several whole matrices, so classifiers take turns.
 
 
 class BlockRidge(Ridge):
@@ -35,14 +37,26 @@ class BlockRidge(Ridge):
     def add(self, features: NDArray[Any], row: int, weight: int = 1) -> None:
         super().add(np.round(features.astype(np.float64) * GRID) / GRID, row, weight)
 
-    def retire(self, row: int, into: int | None) -> None:
+    @property
+    def products(self) -> Tensor:
+        """A copy. They are most of a classifier's memory, so only one triangle is kept."""
         self._flush()
-        super().retire(row, into)
-        self.products.mul_(GRID**2).round_().div_(GRID**2)
+        return self._products.whole()
 
-    def state(self) -> State:
-        self._flush()
-        return super().state()
+    @products.setter
+    def products(self, matrix: Tensor) -> None:
+        self._products = Triangle(matrix)
+
+    def solve(self) -> tuple[Tensor, Tensor]:
+        with SOLVING:
+            return super().solve()
+
+    def _subtract_mean(self, total: Tensor, count: Tensor) -> None:
+        rest = self.products.addr_(total, total / count, alpha=-1)
+        self.products = rest.mul_(GRID**2).round_().div_(GRID**2)
+
+    def _products_bytes(self) -> int:
+        return sum(band.nbytes for band in self._products.bands)
 
     def _add_product(self, x: Tensor, weight: int) -> None:
         """One product takes as long as many, since either reads and writes the whole matrix."""
@@ -54,14 +68,14 @@ class BlockRidge(Ridge):
         if self._waiting:
             vectors, weights = zip(*self._waiting, strict=True)
             x = torch.stack(vectors)
-            self.products.addmm_(x.T * torch.tensor(weights), x)
+            self._products.add_product(x * torch.tensor(weights)[:, None], x)
             self._waiting.clear()
 
     def _fit(self, counts: Tensor, totals: Tensor) -> tuple[Tensor, Tensor]:
-        self._flush()
+        products = self.products
         samples, classes, means = float(counts.sum()), len(counts), totals / counts[:, None]
         centre = means.mean(0)
-        within = (self.products.diagonal() - (totals * means).sum(0)).clamp_min(0) / samples
+        within = (products.diagonal() - (totals * means).sum(0)).clamp_min(0) / samples
         scales = self._scales(within, (means - centre).square().mean(0), counts)
         offsets = ((means - centre) * scales).float()
 
@@ -69,7 +83,7 @@ class BlockRidge(Ridge):
         # as if it had the same number of samples.
         pull = totals.sum(0) - samples * centre / 2
         left, right = torch.stack([pull, centre], 1), torch.stack([centre, pull])
-        scatter = torch.addmm(self.products, left, right, alpha=-1).float()
+        scatter = products.addmm_(left, right, alpha=-1).float()
         scatter.mul_(scales.float()).mul_(scales.float()[:, None])
         scatter.addmm_(offsets.T * (samples / classes - counts).float(), offsets)
 

@@ -32,7 +32,7 @@ class Ridge:
 
     @property
     def nbytes(self) -> int:
-        return self.counts.nbytes + self.totals.nbytes + self.products.nbytes
+        return self.counts.nbytes + self.totals.nbytes + self._products_bytes()
 
     def add(self, features: NDArray[Any], row: int, weight: int = 1) -> None:
         if row == len(self.counts):
@@ -50,7 +50,7 @@ class Ridge:
             self.counts[into] += count
             self.totals[into] += total
         elif count:
-            self.products.addr_(total, total / count, alpha=-1)
+            self._subtract_mean(total, count)
         self.counts[row] = self.totals[row] = 0
         self._solved = None
 
@@ -66,6 +66,12 @@ class Ridge:
 
     def _add_product(self, x: Tensor, weight: int) -> None:
         self.products.addr_(x, x, alpha=weight)
+
+    def _subtract_mean(self, total: Tensor, count: Tensor) -> None:
+        self.products.addr_(total, total / count, alpha=-1)
+
+    def _products_bytes(self) -> int:
+        return self.products.nbytes
 
     def _fit(self, counts: Tensor, totals: Tensor) -> tuple[Tensor, Tensor]:
         samples, classes, means = counts.sum(), len(counts), totals / counts[:, None]
