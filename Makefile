@@ -3,7 +3,7 @@ BIN := .venv/bin
 JARS := deploy/kafka/jars/fetched
 PARALLEL := --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo install test test-slow test-kafka test-postgres test-stack test-page smoke kafka lint docs constraints
+.PHONY: demo install test test-slow test-kafka test-postgres test-stack test-page test-mqtt smoke kafka lint docs constraints
 
 demo: install
 	@$(BIN)/onstream demo
@@ -27,6 +27,9 @@ test-stack: .venv/installed-dev $(JARS)
 
 test-page: .venv/installed-dev
 	$(BIN)/pytest --page -m page
+
+test-mqtt: .venv/installed-dev .home-assistant/installed
+	$(BIN)/pytest --mqtt -m mqtt
 
 smoke:
 	@$(PYTHON) deploy/smoke.py
@@ -58,6 +61,13 @@ $(BIN)/pip:
 .venv/installed-dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -e '.[dev]'
 	@touch .venv/installed $@
+
+# Home Assistant needs a newer Python than onstream does, and pins every library.
+.home-assistant/installed: | .venv/installed-dev
+	micromamba create --yes --quiet --prefix $(CURDIR)/$(@D) --channel conda-forge 'python>=3.14.2,<3.15'
+	$(BIN)/uv pip install --quiet --system-certs --python $(@D)/bin/python \
+		homeassistant==2026.12.4 paho-mqtt==2.1.0 aiohasupervisor==0.11.0
+	@touch $@
 
 $(JARS): deploy/kafka/pom.xml
 	@command -v mvn > /dev/null || { echo "Kafka needs Java 17 or later, and Maven: install both"; exit 2; }

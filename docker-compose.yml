@@ -83,6 +83,7 @@ services:
   producer:
     <<: *onstream
     command: [produce]
+    hostname: producer # so that a new container's cameras replace those of the old one
     environment:
       <<: *environment
       ONSTREAM_CAMERA: ${ONSTREAM_CAMERA:-}
@@ -142,9 +143,13 @@ services:
       # The port is published on loopback only. Before you change that, take out `off`.
       ONSTREAM_TOKEN: ${ONSTREAM_TOKEN:-off}
       ONSTREAM_ALLOWED_HOSTS: ${ONSTREAM_ALLOWED_HOSTS:-}
+      ONSTREAM_MQTT: ${ONSTREAM_MQTT:-}
+      ONSTREAM_WEBHOOK: ${ONSTREAM_WEBHOOK:-}
+      ONSTREAM_WEBHOOK_SECRET: ${ONSTREAM_WEBHOOK_SECRET:-}
+      ONSTREAM_STATE: /state # for the secrets that it makes
     ports: ["127.0.0.1:${API_PORT:-8000}:8000"]
     # SQLite's readers write its lock files.
-    volumes: ["layout:/layout", "library:/library", "snapshots:/snapshots:ro"]
+    volumes: ["layout:/layout", "library:/library", "snapshots:/snapshots:ro", "secrets:/state"]
     healthcheck:
       <<: *checks
       test: [CMD, python, -c, "import urllib.request as web; web.urlopen('http://api:8000/healthz')"]
@@ -214,6 +219,7 @@ volumes:
   state:
   library:
   watched:
+  secrets:
   snapshots:
   downloads:
   prometheus:

@@ -1,13 +1,15 @@
-"""Measure what a still 1080p camera costs, and how soon a change of scene is answered.
+"""Measure what a still 1080p camera with ten sensors costs, and how soon a change reaches MQTT.
 
     python benchmarks/camera.py GROCERY/train
 
 Preset `pretrained` is taught the first two class folders. A real RTSP server then plays a photo of
-the first, and after that switches between the two every second. See scripts/rtsp_server.py.
+the first, and after that switches between the two every four seconds: see scripts/rtsp_server.py.
+One sensor has the whole picture, and nine others have a ninth each. It needs Mosquitto.
 """
 
 import argparse
-import json
+import queue
+import socket
 import statistics
 import subprocess
 import tempfile
@@ -21,6 +23,8 @@ import av
 import httpx2
 import numpy as np
 import psutil
+from paho.mqtt.client import Client
+from paho.mqtt.enums import CallbackAPIVersion
 from PIL import Image
 
 from onstream_bench import machine
@@ -30,8 +34,8 @@ from onstream_bench.live import wait_until
 SERVER = Path(__file__).parents[1] / "scripts" / "rtsp_server.py"
 WIDTH, HEIGHT, FPS, BIT_RATE = 1920, 1080, 10, 4_000_000
 NOISE = 6  # the standard deviation of each pixel, in levels of 255
-CLIP_SECONDS, STILL_SECONDS, CHANGES = 2, 30, 30
-WARM_UP_SECONDS = 5
+CLIP_SECONDS, SCENE_SECONDS, STILL_SECONDS, CHANGES = 2, 4, 44, 20
+WARM_UP_SECONDS = 10
 TAUGHT = 8  # photos of each class
 
 
@@ -82,26 +86,44 @@ def percent_of_a_core(groups: list[list[psutil.Process]], until: float) -> list[
     return [sum(process.cpu_percent() for process in group) for group in groups]
 
 
-def delays(lines: Iterator[str], first_change: float, labels: list[str]) -> Iterator[float]:
-    """From when the server is due to send a new scene until a client has its right answer."""
+def mqtt_states(stack: ExitStack, port: int) -> queue.Queue[tuple[float, str]]:
+    """Starts a broker. Returns each state of the whole picture's sensor, with its time."""
+    broker = subprocess.Popen(["mosquitto", "-p", str(port)], stderr=subprocess.DEVNULL)
+    stack.enter_context(broker)
+    stack.callback(broker.terminate)
+    client, states = Client(CallbackAPIVersion.VERSION2), queue.Queue()
+    client.on_connect = lambda *_: client.subscribe("onstream/sensors/yard/state")
+    client.on_message = lambda *given: states.put((time.time(), given[2].payload.decode()))
+    client.connect_async("127.0.0.1", port)
+    client.loop_start()
+    stack.callback(client.loop_stop)
+    return states
+
+
+def delays(states: queue.Queue, first_change: float, labels: list[str]) -> Iterator[float]:
+    """From when the server is due to send a new scene until a subscriber has its state."""
     for change in range(CHANGES):
-        answers = (json.loads(line[5:]) for line in lines if line.startswith("data:"))
-        next(answer for answer in answers if answer["label"] == labels[(change + 1) % 2])
-        yield time.time() - (first_change + change)
+        due, heard_at, state = first_change + change * SCENE_SECONDS, 0, None
+        while heard_at < due or state != labels[(change + 1) % 2]:
+            heard_at, state = states.get(timeout=60)
+        yield heard_at - due
 
 
 def main(data: Path) -> None:
     print(machine.describe())
     classes = sorted(folder for folder in data.iterdir() if folder.is_dir())[:2]
-    one, other = (min(folder.iterdir()) for folder in classes)
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        up = stack.enter_context(started(folder, "onstream", "up", preset="pretrained", port=0))
-        still = write_clip(folder / "still.mp4", [one, one])
-        changing = write_clip(folder / "changing.mp4", [other, one])
-        clips = [still] * (STILL_SECONDS // CLIP_SECONDS) + [changing] * (CHANGES // 2 + 1)
-        join_clips(folder / "video.mp4", clips)
-        print(f"still stream: {still.stat().st_size * 8e-6 / CLIP_SECONDS:.1f} Mbit/s")
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            port = free.getsockname()[1]
+        states = mqtt_states(stack, port)
+        values = {"preset": "pretrained", "port": 0, "mqtt": f"mqtt://127.0.0.1:{port}"}
+        up = stack.enter_context(started(folder, "onstream", "up", **values))
+        one, other = (write_clip(folder / f"{c.name}.mp4", [min(c.iterdir())] * 2) for c in classes)
+        repeats = SCENE_SECONDS // CLIP_SECONDS
+        changing = ([other] * repeats + [one] * repeats) * (CHANGES // 2 + 1)
+        join_clips(folder / "video.mp4", [one] * (STILL_SECONDS // CLIP_SECONDS) + changing)
+        print(f"still stream: {one.stat().st_size * 8e-6 / CLIP_SECONDS:.1f} Mbit/s")
         client = stack.enter_context(httpx2.Client(base_url=up.url(), trust_env=False, timeout=60))
         teach(client, classes)
 
@@ -109,18 +131,23 @@ def main(data: Path) -> None:
         server = stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
         stack.callback(server.terminate)
         url = server.stdout.readline().strip()
-        camera = stack.enter_context(started(folder, "onstream", "produce", camera=url))
+        camera = stack.enter_context(started(folder, "onstream", "produce", camera=f"yard={url}"))
         first_change = float(server.stdout.readline().split()[-1]) + STILL_SECONDS
-        stream = stack.enter_context(client.stream("GET", "/predictions"))
+        wait_until(lambda: client.get("/sensors").json())
+        for n in range(9):
+            drawing = {"camera": "yard", "region": [n % 3 / 3, n // 3 / 3, 1 / 3, 1 / 3]}
+            hold = client.put(f"/sensors/{n}", json=drawing).json()["hold_seconds"]
 
         time.sleep(WARM_UP_SECONDS)
         services = psutil.Process(up.process.pid)
         groups = [[psutil.Process(camera.process.pid)], [services, *services.children()]]
         reader, others = percent_of_a_core(groups, first_change - 1)
         print(f"still: {reader:.1f}% of a core for the camera, {others:.1f}% for the idle services")
-        seconds = [*delays(stream.iter_lines(), first_change, [c.name for c in classes])]
-    median, longest = statistics.median(seconds), max(seconds)
-    print(f"{CHANGES} changes of scene: median delay {median:.2f} s, longest {longest:.2f} s")
+        late = [each - hold for each in delays(states, first_change, [c.name for c in classes])]
+    median, longest = statistics.median(late), max(late)
+    print(
+        f"{CHANGES} changes, after the {hold:g} s hold: median {median:.2f} s, most {longest:.2f} s"
+    )
 
 
 if __name__ == "__main__":

@@ -37,7 +37,7 @@ def has_accuracy(prometheus: str) -> bool:
 
 def shows_dashboards(grafana: str) -> bool:
     """Whether the dashboards open with no login, and their data source has data."""
-    for name in "learning", "review", "operations":
+    for name in "learning", "review", "sensors", "operations":
         get(f"{grafana}/api/dashboards/uid/onstream-{name}")
     return has_accuracy(f"{grafana}/api/datasources/proxy/uid/prometheus")
 

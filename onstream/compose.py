@@ -37,6 +37,7 @@ def environment(given: Mapping[str, str], arguments: list[str]) -> dict[str, str
     variables, data = {name: value for name, value in given.items() if value}, {}
     if not variables.keys() & {"ONSTREAM_DATA", "HAS_CAMERA"}:
         variables |= {"ONSTREAM_DATA": "demo", "ONSTREAM_CAMERA": "demo"}
+        variables.setdefault("ONSTREAM_HOLD_SECONDS", "0")  # It shows a new image every second.
     name = variables.get("ONSTREAM_DATA")
     if name in NAMED_DATA:  # It is played in waves for ever.
         data = {"loop": "true", "stream": "periodic", "rate": "20"}

@@ -7,7 +7,7 @@ import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from onstream_api.settings import ApiConfig, ServerSettings
+from onstream_api.settings import ApiConfig, SensorSettings, ServerSettings
 from onstream_core.bus import KafkaSettings
 from onstream_core.config.limits import Limits
 from onstream_core.config.settings import (
@@ -34,6 +34,7 @@ GROUPS = (
     StreamSettings,
     CameraSettings,
     FrameSettings,
+    SensorSettings,
     LearnerSettings,
     LoopSettings,
     ServerSettings,

@@ -1,11 +1,16 @@
 """`--fresh` and `--relearn`: each moves the old state into a subfolder."""
 
+from dataclasses import replace
 from pathlib import Path
 
-from onstream import terminal
+from onstream import classifiers, defaults, terminal
+from onstream.defaults import Service
+from onstream_core.config.settings import declarations
+from onstream_core.config.storage import CLASSIFIERS
 from onstream_core.errors import StateError
 from onstream_core.library import settings as library
 from onstream_learner.config.service import LearnerConfig, LoopConfig
+from onstream_learner.config.settings import LearnerSettings
 from onstream_learner.persistence import folder
 
 MOST_LIBRARIES_SET_ASIDE = 10
@@ -17,7 +22,7 @@ def start_experiment_anew(config: LoopConfig, out: Path) -> None:
 
 
 def start_service_anew(config: LearnerConfig, *also: str) -> None:
-    """Set aside what was learned, the library, and the state folder's entries named in `also`."""
+    """Set aside every classifier, and the state folder's entries that `also` names."""
     from onstream_core.library.database import Database
 
     _check_settings(config)
@@ -29,11 +34,25 @@ def start_service_anew(config: LearnerConfig, *also: str) -> None:
                 f"first delete or move those that you do not need, such as {old[0]}"
             )
     with folder.claim(state):
-        if schema := Database(config.library, config.storage).rename_schema():
-            terminal.say(f"The old library's tables are now in the schema {schema}")
+        for own in map(config.of_classifier, ("", *classifiers.clear_layout(config))):
+            if schema := Database(own.library, own.storage).rename_schema():
+                terminal.say(f"The old library's tables are now in the schema {schema}")
         what = "state, with its library," if (state / library.FOLDER).exists() else "state"
-        _say_moved(what, folder.move_aside(state, (*folder.LEARNED, library.FOLDER, *also)))
-        _say_moved("library", folder.move_aside(config.library.folder(state), library.ENTRIES))
+        names = *folder.LEARNED, library.FOLDER, CLASSIFIERS, *also
+        _say_moved(what, folder.move_aside(state, names))
+        home = config.library.folder(state)
+        _say_moved("library", folder.move_aside(home, (*library.ENTRIES, CLASSIFIERS)))
+
+
+def prepare_learning(config: Service, chosen: str, *, fresh: bool, relearn: bool) -> Service:
+    """Chooses a new state's preset, and starts relearning the classifier of the id `chosen`."""
+    if relearn:
+        own = config.of_classifier(chosen)
+        start_relearning(defaults.for_service(own, fresh=False, relearn=True))
+    if relearn and chosen:  # The learning settings were meant for that one.
+        learning = declarations(LearnerSettings)
+        config = replace(config, given={k: v for k, v in config.given.items() if k not in learning})
+    return defaults.for_service(config, fresh=fresh, relearn=False)
 
 
 def start_relearning(config: LearnerConfig) -> None:

@@ -38,9 +38,18 @@ WHY_EMPTY = {
     "class_": "No class has been learned yet",
     "frames_lag": "The bus does not allow the topic frames, or its group",
     "library_": "The library is turned off",
+    "camera_|sensor_": "No camera is configured. With a token, Prometheus needs it for states",
+    "outlet_": "Neither --mqtt nor --webhook is given",
     "retention_used": "This bus never deletes unread samples",
 }
 NO_DATA = "Prometheus has no data from the API"
+
+# A classifier's own series, with the function of a range that is around it, if any.
+OWN_SERIES = re.compile(
+    r"\w+\(onstream_[^()]*\]\)|onstream_(?!camera_|sensor_|outlet_)\w+(\{[^}]*\})?"
+)
+# The series of `default` have no such label, which this matches as no selector could.
+IF_CHOSEN = r'(\g<0> and on (classifier) onstream_classifier_info{name="$classifier"})'
 
 Panel = stat.Panel | timeseries.Panel | bargauge.Panel
 
@@ -49,7 +58,8 @@ def described(panel, title, about, unit, width, height, queries, *, instant=Fals
     """`queries` maps each legend to its expression."""
     panel.title(title).description(about).unit(unit).span(width).height(height).datasource(SOURCE)
     for ref, (legend, expr) in zip("ABCDE", queries.items(), strict=False):
-        query = prometheus.Dataquery().ref_id(ref).expr(expr).legend_format(legend)
+        query = prometheus.Dataquery().ref_id(ref).legend_format(legend)
+        query.expr(OWN_SERIES.sub(IF_CHOSEN, expr))
         panel.with_target(query.instant() if instant else query.range())
     asked = " ".join(queries.values())
     reasons = (why for names, why in WHY_EMPTY.items() if re.search(f"onstream_({names})", asked))
@@ -127,6 +137,14 @@ def board(name: str, panels: list[Panel]) -> models.Dashboard:
         .time("now-10m", "now")
         .tooltip(models.DashboardCursorSync.CROSSHAIR)
     )
+    if name != "sensors":
+        builder.with_variable(
+            dashboard.QueryVariable("classifier")
+            .datasource(SOURCE)
+            .query("label_values(onstream_classifier_info, name)")
+            .current(models.VariableOption(text="default", value="default"))
+            .refresh(models.VariableRefresh.ON_TIME_RANGE_CHANGED)
+        )
     for number, panel in enumerate(panels, 1):
         builder.with_panel(panel.id(number))
     return builder.build()
@@ -406,8 +424,23 @@ def operations() -> list[Panel]:
     ]
 
 
+def sensors() -> list[Panel]:
+    def by(label: str, metric: str) -> dict[str, str]:
+        return {f"{{{{{label}}}}}": f"min by ({label}) (onstream_{metric})"}
+
+    states = {"{{sensor}}: {{state}}": "max by (sensor, state) (onstream_sensor_state)"}
+    return [
+        chart("States", "A band for as long as each holds.", states, width=24, stacked=True),
+        chart("Cameras", "1 while online.", by("camera", "camera_online"), width=8).max(1),
+        chart("Sensors", "1 while available.", by("sensor", "sensor_available"), width=8).max(1),
+        chart("Outlets", "1 while one takes the states.", by("outlet", "outlet_up"), width=8).max(
+            1
+        ),
+    ]
+
+
 def files() -> dict[Path, str]:
-    boards = {"learning": learning(), "review": review(), "operations": operations()}
+    boards = {each.__name__: each() for each in (learning, review, operations, sensors)}
     return {
         FOLDER / f"{name}.json": json.dumps(board(name, panels), cls=JSONEncoder, indent=1) + "\n"
         for name, panels in boards.items()

@@ -7,6 +7,7 @@ import torch
 from hypothesis import settings
 
 import backbones
+import videos
 from api_client import Api
 from commands import Command
 from libraries import library_at
@@ -18,6 +19,7 @@ from onstream_core.wire.messages import Topic
 from onstream_learner import service
 from onstream_learner.config.service import LearnerConfig
 from onstream_learner.evaluation.assessing import assess
+from outlets import Mosquitto
 from support import OFTEN, bus_at, learner, records, write_colours
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -30,6 +32,7 @@ def pytest_addoption(parser):
     parser.addoption("--postgres", action="store_true", help="start a real PostgreSQL server")
     parser.addoption("--stack", action="store_true", help="run Compose's services")
     parser.addoption("--page", action="store_true", help="use the page in Chromium")
+    parser.addoption("--mqtt", action="store_true", help="start Mosquitto and Home Assistant")
     parser.addoption("--kills", type=int, default=0, help="how often the learner is killed")
     parser.addoption("--sequences", type=int, default=6, help="for the state machine to try")
 
@@ -43,6 +46,8 @@ def pytest_runtest_setup(item):
         pytest.skip("needs Compose, Chromium and several servers: run `make test-stack`")
     if item.get_closest_marker("page") and not item.config.getoption("--page"):
         pytest.skip("needs Chromium: run `make test-page`")
+    if item.get_closest_marker("mqtt") and not item.config.getoption("--mqtt"):
+        pytest.skip("needs Mosquitto and Home Assistant: run `make test-mqtt`")
     if item.get_closest_marker("kills") and not item.config.getoption("--kills"):
         pytest.skip("is slow: run `make test-kafka`, or give --kills")
 
@@ -64,6 +69,19 @@ def kafka(tmp_path_factory):
 def postgres():
     with LocalPostgres() as server:
         yield server
+
+
+@pytest.fixture
+def mosquitto(tmp_path_factory):
+    with Mosquitto(tmp_path_factory.mktemp("mosquitto")) as broker:
+        yield broker
+
+
+@pytest.fixture
+def camera():
+    with videos.HttpCamera("admin:hunter2/@") as camera:
+        camera.url = f"http://admin:hunter2%2F%40@127.0.0.1:{camera.server_port}"
+        yield camera
 
 
 @pytest.fixture

@@ -2,16 +2,14 @@
 
 import socket
 import threading
-import time
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 
 from threadpoolctl import threadpool_limits
 
 from onstream_api.app import create_app
-from onstream_api.context import Context
+from onstream_api.context import open_context
+from onstream_api.deployment import Deployment
 from onstream_api.http.server import Server
 from onstream_api.monitoring.shifts import OnReport
 from onstream_api.settings import ApiConfig
@@ -19,12 +17,7 @@ from onstream_api.tokens import token_for
 from onstream_core.bus import open_bus
 from onstream_core.errors import BusDownError, OnstreamError
 from onstream_core.images.budget import return_large_blocks_when_freed
-from onstream_core.library.reading import open_library
-from onstream_core.snapshots.store import SnapshotStore
 from onstream_core.wire.messages import Topic
-
-POLL_SECONDS = 0.1
-OUTAGE_POLL_SECONDS = 0.5
 
 
 def serve(
@@ -33,44 +26,25 @@ def serve(
     listener: socket.socket,
     on_report: OnReport = lambda _: None,
 ) -> None:
-    """Serve on `listener` until `stop` is set. This thread polls the bus and loads models."""
+    """Serve on `listener` until `stop` is set. `on_report` hears of the classifier `default`."""
     return_large_blocks_when_freed()
-    settings = replace(config.server, token=token_for(config, listener))
+    config = replace(config, server=replace(config.server, token=token_for(config, listener)))
     threadpool_limits(1, "blas")  # After each product, more threads would spin on every core.
-    with open_bus(config) as bus, open_bus(config) as frames_bus:
-        store, library = SnapshotStore(config.storage), open_library(config)
-        context = Context(bus, frames_bus, store, library, settings, config.verdicts, config.limits)
+    with open_context(config) as context, open_bus(config) as shared_bus:
+        deployment = Deployment(config, context, shared_bus)
         # The API starts while a broker is down, but not if the broker refuses its login.
         with suppress(BusDownError):
-            bus.offsets(Topic.SAMPLES)
+            context.bus.offsets(Topic.SAMPLES)
         context.monitor.poll()
-        server = Server(
-            create_app(context), settings.max_connections, context.uploads, context.end_waits
-        )
-        server_stopped = threading.Event()
+        app, most = create_app(deployment), config.server.max_connections
+        server = Server(app, most, context.uploads, deployment.end_waits)
         http = threading.Thread(target=server.run, args=([listener],), name="http")
-        jobs: dict[str, Callable[[threading.Event], None]] = {
-            "recorder": context.recorder.run,
-            "review": context.review.run,
-            "shifts": partial(context.shifts.run, on_report=on_report),
-            "frames": context.frames.run,
-            "feed": context.feed.run,
-        }
-        helpers = [
-            threading.Thread(target=run, args=(server_stopped,), name=name)
-            for name, run in jobs.items()
-        ]
-        for thread in http, *helpers:
-            thread.start()
-        try:
-            while not stop.is_set():
-                if not http.is_alive():
+        with context.working(on_report), deployment.working():
+            http.start()
+            try:
+                context.poll_until(lambda: stop.is_set() or not http.is_alive())
+                if not stop.is_set():
                     raise OnstreamError("the HTTP server failed: see the log above")
-                context.monitor.poll()
-                time.sleep(POLL_SECONDS if context.monitor.health.readable else OUTAGE_POLL_SECONDS)
-        finally:
-            server.should_exit = True
-            http.join()
-            server_stopped.set()
-            for thread in helpers:
-                thread.join()
+            finally:
+                server.should_exit = True
+                http.join()

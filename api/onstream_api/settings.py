@@ -1,6 +1,8 @@
 """The API's settings. Importing them does not import the web stack."""
 
 import re
+from contextlib import suppress
+from urllib.parse import urlsplit
 
 from onstream_core.config.settings import Job, Names, Settings, setting
 from onstream_core.doubt.settings import VerdictSettings
@@ -45,6 +47,55 @@ class ServerSettings(Settings):
             raise SettingError("the token must be ASCII, with no spaces, and not empty")
 
 
+class SensorSettings(Settings):
+    """Sensors, and where their states go"""
+
+    hold_seconds: float = setting(
+        2.0, "How long an answer must hold, for a sensor that has no time of its own.", low=0
+    )
+    mqtt: str | None = setting(
+        None,
+        "Publish the states to mqtt://USER:PASSWORD@HOST:PORT, or mqtts://, for Home Assistant.",
+        flag=True,
+        secret=True,
+    )
+    mqtt_ca_file: str | None = setting(None, "Authorities to trust (PEM). Default: the system's.")
+    webhook: str | list[str] | None = setting(
+        None, "Post each change of a state to this URL. Repeat it for more.", flag=True, secret=True
+    )
+    webhook_secret: str | None = setting(
+        None, "Signs each webhook. Default: made, and kept in the state folder.", secret=True
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.mqtt:
+            _check_url(self.mqtt, "--mqtt", "mqtt")
+        for url in self.webhooks:
+            _check_url(url, "--webhook", "http")
+        if self.mqtt_ca_file and not (self.mqtt or "").lower().startswith("mqtts"):
+            raise SettingError("mqtt_ca_file needs an mqtts:// URL")
+
+    @property
+    def webhooks(self) -> list[str]:
+        return self.webhook.split() if isinstance(self.webhook, str) else self.webhook or []
+
+
+def _check_url(url: str, flag: str, scheme: str) -> None:
+    """The message never quotes it, since it may hold a password anywhere."""
+    with suppress(ValueError):
+        parts = urlsplit(url)
+        is_plain = scheme == "http" or re.fullmatch(r"(/[\w-]+)*/?", parts.path + parts.query)
+        has_host = parts.hostname and parts.port != 0 and not parts.fragment
+        if parts.scheme in (scheme, f"{scheme}s") and has_host and is_plain:
+            return
+    raise SettingError(
+        f"{flag} takes {scheme}://USER:PASSWORD@HOST:PORT/PATH or {scheme}s://, where only HOST is "
+        "needed. In a password, write @ / ? # as %40 %2F %3F %23"
+    )
+
+
 class ApiConfig(LibraryConfig, does=(Job.CHECK_LABELS, Job.USE_SNAPSHOTS)):
     server: ServerSettings
     verdicts: VerdictSettings
+    sensors: SensorSettings

@@ -21,7 +21,7 @@ from onstream_core.wire.records import Record
 from onstream_join.matcher import SOURCES, Changes
 from onstream_join.worker import Worker, WorkerFactory
 
-POLL_SECONDS = 0.1
+POLL_SECONDS = 0.2
 
 
 def run(bus: Bus, storage: Storage, new_worker: WorkerFactory, stop: threading.Event) -> None:

@@ -1,10 +1,44 @@
-"""Runs jobs on a background thread, one at a time."""
+"""Runs jobs on background threads."""
 
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any, Self, TypeVar
 
+from onstream_core.outages import RETRY_SECONDS, OutageLog
+
 T = TypeVar("T")
+
+
+@contextmanager
+def in_background(**jobs: Callable[[threading.Event], object]) -> Iterator[None]:
+    """Runs each job on a thread of its name. After the block, it tells them to stop, and waits.
+
+    A job that fails is started again, since nothing else would notice that it has gone.
+    """
+    stop = threading.Event()
+
+    def keep_running(name: str) -> None:
+        failures = OutageLog("It is started again.")
+        while True:
+            try:
+                jobs[name](stop)
+                return
+            except Exception as error:
+                failures.note(RuntimeError(f"the thread {name!r} has failed: {error!r}"))
+            if stop.wait(RETRY_SECONDS):
+                return
+
+    threads = [threading.Thread(target=keep_running, args=(name,), name=name) for name in jobs]
+    for thread in threads:
+        thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        for thread in threads:
+            thread.join()
 
 
 class BackgroundJob:

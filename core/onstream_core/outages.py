@@ -12,6 +12,7 @@ from onstream_core.errors import BusDownError, BusFullError
 T = TypeVar("T")
 
 RETRY_SECONDS = 0.5
+REFUSAL_PAUSE = 30  # seconds before a topic that Kafka has refused is tried again
 LOG_FULL_EVERY = 600  # seconds; behind a slow learner, the bus is full again after each write
 
 log = logging.getLogger(__name__)

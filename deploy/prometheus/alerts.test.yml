@@ -241,3 +241,31 @@ tests:
       - expr: count by (camera) (ALERTS{alertname="OnstreamTrafficShifted",alertstate="firing"})
         eval_time: 10m
         exp_samples: [{ labels: '{camera="door"}', value: 1 }]
+
+  - name: one classifier among several
+    interval: 1m
+    input_series:
+      - { series: 'onstream_learner_up{job="a"}', values: 1x15 }
+      - { series: 'onstream_learner_up{job="a",classifier="door"}', values: 0x15 }
+    promql_expr_test:
+      - expr: count by (classifier) (ALERTS{alertname="OnstreamLearnerStalled",alertstate="firing"})
+        eval_time: 12m
+        exp_samples: [{ labels: '{classifier="door"}', value: 1 }]
+
+  - name: cameras, sensors and outlets
+    interval: 1m
+    input_series:
+      - { series: 'onstream_camera_online{job="a",camera="dead"}', values: 1x5 0x10 }
+      - { series: 'onstream_camera_online{job="a",camera="brief"}', values: 1x10 0 1x5 }
+      - { series: 'onstream_sensor_available{job="a",camera="dead",sensor="door"}', values: 1x5 0x10 }
+      - { series: 'onstream_sensor_available{job="a",camera="brief",sensor="bin"}', values: 1x10 0 1x5 }
+      - { series: 'onstream_sensor_available{job="a",camera="gone",sensor="gate"}', values: 0x15 }
+      - { series: 'onstream_outlet_up{job="a",outlet="mqtt"}', values: 1x5 0x10 }
+      - { series: 'onstream_outlet_up{job="a",outlet="webhook 1"}', values: 1x9 0x2 1x4 }
+    promql_expr_test:
+      - expr: count by (alertname, camera, sensor, outlet) (ALERTS{alertstate="firing"})
+        eval_time: 12m
+        exp_samples:
+          - { labels: '{alertname="OnstreamCameraOffline",camera="dead"}', value: 1 }
+          - { labels: '{alertname="OnstreamSensorUnavailable",camera="gone",sensor="gate"}', value: 1 }
+          - { labels: '{alertname="OnstreamOutletDown",outlet="mqtt"}', value: 1 }

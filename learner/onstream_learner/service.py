@@ -3,31 +3,41 @@
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from onstream_core.background import BackgroundJob
 from onstream_core.bus import open_bus
+from onstream_core.classifiers import Crew, following_layout
 from onstream_core.errors import BusDownError
+from onstream_core.images.budget import return_large_blocks_when_freed
 from onstream_core.library.following import Follower
 from onstream_core.library.reading import open_library, require
 from onstream_core.outages import StoppedError, retry_until_bus_returns
 from onstream_core.snapshots.store import SnapshotStore
 from onstream_core.wire.messages import Report
+from onstream_learner.config.presets import MODEL_CHOICES
 from onstream_learner.config.service import LearnerConfig
+from onstream_learner.config.settings import LearnerSettings
 from onstream_learner.library.keeper import LibraryKeeper
 from onstream_learner.library.relearning import RelearningReader
 from onstream_learner.persistence import folder
 from onstream_learner.publishing import results
 from onstream_learner.publishing.lease import Lease
 from onstream_learner.publishing.publisher import Publisher
+from onstream_learner.recovery.deleting import Sweeper
+from onstream_learner.recovery.files import set_aside_damaged
 from onstream_learner.recovery.settings import saved_settings
 from onstream_learner.recovery.starting import Start
-from onstream_learner.resolving import describe, resolve_relearning
+from onstream_learner.resolving import FREE_ON_RESUME, HARDWARE, describe, resolve_relearning
 from onstream_learner.runtime import restoring
 from onstream_learner.runtime.loop import Loop
 from onstream_learner.runtime.reader import SamplesLog
+from onstream_learner.tensors import BUILDING
+
+SHARED_SETTINGS = (HARDWARE | FREE_ON_RESUME) - {"preset"}
 
 
 def learn(
@@ -38,13 +48,67 @@ def learn(
     *,
     until_end: bool = False,
     fresh: bool = False,
+    chosen: str = "",
 ) -> dict[str, Any] | None:
     """Learn until `stop`. With `until_end`, return the result if the stream's end is reached.
 
     Once the settings and the saved state are accepted, `say` receives a line that describes the
     learner, and `on_report` a first report. Reports say `running` once this learner has the lease.
     With `fresh`, a learner that has no checkpoint recovers nothing from the library.
+
+    All that is about `default`. The other classifiers learn beside it, except with `until_end`.
+    `skip_record` is for the classifier of the id `chosen`.
     """
+    with ExitStack() as others:
+
+        def on_start(settings: LearnerSettings) -> None:
+            say(describe(settings))
+            if not until_end:
+                crew = Crew("learner", partial(_learn_another, config, settings, chosen))
+                others.enter_context(following_layout(config, crew, Sweeper(config, crew)))
+
+        own = _skipping(config, not chosen)
+        return _learn(own, stop, on_report, on_start, until_end=until_end, fresh=fresh)
+
+
+def _learn_another(
+    shared: LearnerConfig,
+    default: LearnerSettings,
+    chosen: str,
+    its_id: str,
+    stop: threading.Event,
+) -> None:
+    """A new one learns as `default` does, unless that trains a network that nobody has chosen."""
+    config = _skipping(shared.of_classifier(its_id), its_id == chosen)
+    if default.method == "frozen":
+        return_large_blocks_when_freed()
+    with BUILDING:  # This reads a checkpoint, which is large.
+        set_aside_damaged(config)
+        saved = saved_settings(config)
+    if saved:  # The settings that shape its weights are its own.
+        given = {name: value for name, value in config.given.items() if name in SHARED_SETTINGS}
+        given |= {"method": saved["method"]} if saved["method"] == default.method else {}
+    elif default.method == "frozen" or config.given.keys() & {*MODEL_CHOICES}:
+        given = asdict(default)
+    else:
+        given = config.given | {"preset": "pretrained"}
+    _learn(replace(config, given=given), stop, lambda _: None, lambda _: None, leads_ranks=False)
+
+
+def _skipping(config: LearnerConfig, is_meant: bool) -> LearnerConfig:
+    return config if is_meant else replace(config, loop=replace(config.loop, skip_record=None))
+
+
+def _learn(
+    config: LearnerConfig,
+    stop: threading.Event,
+    on_report: Callable[[Report], None],
+    on_start: Callable[[LearnerSettings], None],
+    *,
+    until_end: bool = False,
+    fresh: bool = False,
+    leads_ranks: bool = True,
+) -> dict[str, Any] | None:
     state, store = config.storage.state_folder, SnapshotStore(config.storage)
     library = open_library(config)
     with open_bus(config) as bus, folder.claim(state), ExitStack() as threads:
@@ -57,10 +121,16 @@ def learn(
                 loaded = retry_until_bus_returns(decide, stop, "learner")
             except StoppedError:
                 return None
-        new_reader = partial(RelearningReader, library, state)
-        loop = Loop(SamplesLog(bus), state, config, new_reader=new_reader, loaded=loaded)
+        loop = Loop(
+            SamplesLog(bus),
+            state,
+            config,
+            new_reader=partial(RelearningReader, library, state),
+            loaded=loaded,
+            leads_ranks=leads_ranks,
+        )
         del decide, loaded  # The checkpoint may be large.
-        say(describe(loop.learner.settings))
+        on_start(loop.learner.settings)
         on_report(results.report(loop, running=False))
         keeper = None
         if library:  # On Kafka, two readers of one client would throw away what the other fetched.

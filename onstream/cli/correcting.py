@@ -10,7 +10,7 @@ import click
 
 from onstream import terminal
 from onstream.cli.operating import existing_bus
-from onstream.cli.options import configurable
+from onstream.cli.options import of_one_classifier
 from onstream_core.bus import Bus
 from onstream_core.bus.tail import Tail
 from onstream_core.config.settings import Job
@@ -34,7 +34,7 @@ class LabellingConfig(LibraryConfig, does=(Job.CHECK_LABELS,)):
     pass
 
 
-with_library, with_labels = configurable(LibraryConfig), configurable(LabellingConfig)
+with_library, with_labels = of_one_classifier(LibraryConfig), of_one_classifier(LabellingConfig)
 
 
 class Waiter:

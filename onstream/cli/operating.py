@@ -9,14 +9,14 @@ from rich import box
 from rich.table import Table
 
 from onstream import terminal
-from onstream.cli.options import configurable
+from onstream.cli.options import of_one_classifier
 from onstream_core import control
 from onstream_core.bus import Bus, ServiceConfig, has_bus, open_bus
 from onstream_core.doubt.accuracy import held_out_accuracy
 from onstream_core.errors import BusError
 from onstream_core.wire.messages import Announcement
 
-on_bus = configurable(ServiceConfig)
+on_bus = of_one_classifier(ServiceConfig)
 
 
 @contextmanager

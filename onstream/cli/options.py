@@ -8,13 +8,32 @@ from typing import Any, get_args
 
 import click
 
-from onstream import config
+from onstream import classifiers, config
+from onstream_core.bus import BusConfig
 from onstream_core.config.base import Config
 from onstream_core.config.settings import Values, declarations
+from onstream_core.wire.layout import DEFAULT
 
 Command = Callable[..., None]
 
 fresh_option = click.option("--fresh", is_flag=True, help="Set the old state aside and start anew.")
+
+
+def classifier_option(text: str = "The classifier to act on.") -> Callable[[Command], Command]:
+    return click.option("--classifier", default=DEFAULT, metavar="NAME", help=f"{text} [{DEFAULT}]")
+
+
+def of_one_classifier(kind: type[BusConfig]) -> Callable[[Command], Command]:
+    """Like `configurable`, but the config is that of the classifier that --classifier names."""
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def wrapper(shared: BusConfig, classifier: str, **given: Any) -> None:
+            command(shared.of_classifier(classifiers.id_of(classifier, shared)), **given)
+
+        return classifier_option()(configurable(kind)(wrapper))
+
+    return decorate
 
 
 def configurable(

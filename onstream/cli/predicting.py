@@ -19,7 +19,7 @@ from onstream.cli.offline import (
     latest_snapshot,
     method_option,
 )
-from onstream.cli.options import configurable
+from onstream.cli.options import of_one_classifier
 from onstream_core.errors import DataError, SampleError
 from onstream_core.images import SUFFIXES
 from onstream_producer.settings import Crop, FrameSettings
@@ -44,7 +44,7 @@ class Answer(NamedTuple):
 @click.option("--top", type=click.IntRange(1), default=3, metavar="N", help="Classes to show. [3]")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
 @method_option
-@configurable(PredictConfig)
+@of_one_classifier(PredictConfig)
 def predict(
     config: PredictConfig, files: tuple[Path, ...], top: int, as_json: bool, own_method: str | None
 ) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from onstream import terminal
-from onstream.cli.options import configurable
+from onstream.cli.options import configurable, of_one_classifier
 from onstream_core.config.settings import Job
 from onstream_core.library.settings import LibraryConfig
 
@@ -19,7 +19,7 @@ class BackupConfig(LibraryConfig, does=(Job.USE_SNAPSHOTS,)):
 @click.argument("folder", metavar="DIR", type=Path)
 @configurable(BackupConfig)
 def backup(config: BackupConfig, folder: Path) -> None:
-    """Write a whole copy of the state to a new folder. The services may be running."""
+    """Write a whole copy of the state, with every classifier. The services may be running."""
     from onstream_learner.recovery.backup import back_up
 
     samples = back_up(config, folder.expanduser())
@@ -29,7 +29,7 @@ def backup(config: BackupConfig, folder: Path) -> None:
 
 @click.command()
 @click.argument("folder", metavar="[BACKUP]", type=Path, required=False)
-@configurable(LibraryConfig)
+@of_one_classifier(LibraryConfig)
 def repair(config: LibraryConfig, folder: Path | None) -> None:
     """Mend a damaged library from the log and a backup. Stop the learner first.
 

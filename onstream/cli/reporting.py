@@ -19,7 +19,7 @@ from onstream.cli.offline import (
     latest_snapshot,
     method_option,
 )
-from onstream.cli.options import configurable
+from onstream.cli.options import of_one_classifier
 from onstream_core.doubt import copies
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ LISTED = 10  # lines of each list; --json gives them all
 @click.option("--test", type=Path, metavar="DIR", help="Score the model on these labelled photos.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, as `GET /report` gives it.")
 @method_option
-@configurable(JudgingConfig)
+@of_one_classifier(JudgingConfig)
 def report(config: JudgingConfig, test: Path | None, as_json: bool, own_method: str | None) -> None:
     """Say how accurate the model in --state is, and which classes need work."""
     from onstream_core.doubt.report import ModelReport

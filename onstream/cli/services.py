@@ -5,18 +5,19 @@ from dataclasses import asdict
 
 import click
 
-from onstream import defaults, terminal
-from onstream.cli.options import configurable, fresh_option
+from onstream import classifiers, defaults, terminal
+from onstream.cli.options import classifier_option, configurable, fresh_option
 from onstream.cli.torchrun import follow_rank_0
 from onstream.config import GROUPS, UpConfig, as_toml
-from onstream.fresh import start_relearning, start_service_anew
+from onstream.fresh import prepare_learning, start_service_anew
 from onstream.supervision import greeting
 from onstream.supervision.processes import stop_on_signals
 from onstream_api import address
 from onstream_api.settings import ApiConfig
 from onstream_core.bus import BusConfig
 from onstream_core.config.settings import Values
-from onstream_core.wire.messages import Topic
+from onstream_core.wire.layout import DEFAULT
+from onstream_core.wire.messages import SHARED, Topic
 from onstream_join.settings import JoinConfig
 from onstream_learner.config.service import LearnerConfig
 from onstream_learner.persistence import folder
@@ -25,6 +26,7 @@ from onstream_producer.settings import ProducerConfig
 
 # Five periods in 200 seconds.
 DEMO: Values = {"data": "demo", "stream": "periodic", "rate": 30.0, "preset": "demo"}
+DEMO |= {"hold_seconds": 0.0}  # Its camera shows a new image every second.
 
 relearn_option = click.option(
     "--relearn",
@@ -52,7 +54,8 @@ def demo(config: UpConfig, fresh: bool) -> None:
 @configurable(UpConfig, prints_config=True)
 @fresh_option
 @relearn_option
-def up(config: UpConfig, fresh: bool, relearn: bool, print_config: bool) -> None:
+@classifier_option("The classifier for --data, --camera and --relearn. It is made if need be.")
+def up(config: UpConfig, fresh: bool, relearn: bool, classifier: str, print_config: bool) -> None:
     """Run the producer, the learner, the API and the join until Ctrl-C.
 
     Resumes from --state. With no --data, it learns what you label on its page or post to /learn.
@@ -61,19 +64,21 @@ def up(config: UpConfig, fresh: bool, relearn: bool, print_config: bool) -> None
 
     if fresh and relearn:
         raise click.UsageError("Give --fresh or --relearn, and not both.")
+    _refuse_fresh_for_one(fresh, classifier)
     if print_config:
-        _print_config(config, fresh=fresh, relearn=relearn)
+        _print_config(config, classifier, fresh=fresh, relearn=relearn)
     else:
-        run_services(config, fresh=fresh, relearn=relearn)
+        run_services(config, fresh=fresh, relearn=relearn, classifier=classifier)
 
 
 @click.command()
 @configurable(ProducerConfig)
-def produce(config: ProducerConfig) -> None:
+@classifier_option("The classifier for --data, and for each camera's own sensor.")
+def produce(config: ProducerConfig, classifier: str) -> None:
     """Publish a data set in arrival order, or a camera's frames, to the bus."""
     from onstream.supervision.produce import run_producer
 
-    run_producer(config)
+    run_producer(config, classifier)
 
 
 @click.command()
@@ -85,6 +90,7 @@ def produce(config: ProducerConfig) -> None:
 @click.option(
     "--from-offset", type=int, metavar="N", help="Then go on from here, not from the end."
 )
+@classifier_option("The classifier for --relearn, --restore and --skip-record. All of them learn.")
 def learn(
     config: LearnerConfig,
     until_end: bool,
@@ -92,6 +98,7 @@ def learn(
     relearn: bool,
     restore: str | None,
     from_offset: int | None,
+    classifier: str,
     print_config: bool,
 ) -> None:
     """Learn from the bus, and publish models and reports."""
@@ -102,21 +109,27 @@ def learn(
         raise click.UsageError("Give only one of --fresh, --relearn and --restore.")
     if from_offset is not None and not restore:
         raise click.UsageError("--from-offset goes with --restore.")
+    _refuse_fresh_for_one(fresh, classifier)
     if print_config:
-        _print_config(config, fresh=fresh, relearn=relearn)
+        _print_config(config, classifier, fresh=fresh, relearn=relearn)
         return
     set_aside_damaged(config)
+    chosen = classifiers.id_of(classifier, config)
     if restore:
-        service.restore(config, restore, from_offset)
-    config = defaults.for_service(config, fresh=fresh, relearn=relearn)
+        service.restore(config.of_classifier(chosen), restore, from_offset)
+    config = prepare_learning(config, chosen, fresh=fresh, relearn=relearn)
     if fresh:
         start_service_anew(config)
-    if relearn:
-        start_relearning(config)
     stop = stop_on_signals()
     with terminal.Bar() as bar:
         result = service.learn(
-            config, stop, bar.show_report, terminal.say, until_end=until_end, fresh=fresh
+            config,
+            stop,
+            bar.show_report,
+            terminal.say,
+            until_end=until_end,
+            fresh=fresh,
+            chosen=chosen,
         )
     if result:
         terminal.say_result(result, config.storage.state_folder / folder.RESULT)
@@ -149,22 +162,30 @@ def join(config: JoinConfig) -> None:
 
 @click.command()
 @configurable(BusConfig)
-def topics(config: BusConfig) -> None:
+@classifier_option("The classifier whose topics to list.")
+def topics(config: BusConfig, classifier: str) -> None:
     """List the Kafka topics that the services need.
 
     They create any that is missing, with the settings shown. `predictions`, `labels` and `pending`
     need equally many partitions, `frames` one for each replica of the API, and the others one.
     """
-    for topic in Topic:
+    config = config.of_classifier(its_id := classifiers.id_of(classifier, config))
+    for topic in (each for each in Topic if not (its_id and each in SHARED)):
         settings = config.kafka.topic_config(topic, config.storage).items()
         terminal.say(" ".join([config.storage.topic(topic), *(f"{k}={v}" for k, v in settings)]))
 
 
-def _print_config(config: LearnerConfig, *, fresh: bool, relearn: bool) -> None:
+def _refuse_fresh_for_one(fresh: bool, classifier: str) -> None:
+    if fresh and classifier != DEFAULT:
+        raise click.UsageError("--fresh sets every classifier aside: to start one anew, delete it.")
+
+
+def _print_config(config: LearnerConfig, classifier: str, *, fresh: bool, relearn: bool) -> None:
     """Shows the settings that the learner would use, which depend on its state and its data."""
     from onstream_learner.recovery.settings import saved_settings
     from onstream_learner.resolving import resolve_relearning, resume
 
+    config = config.of_classifier(classifiers.id_of(classifier, config))
     given = defaults.for_service(config, fresh=fresh, relearn=relearn).given
     state = config.storage.state_folder
     if not fresh and (saved := saved_settings(config)):

@@ -9,12 +9,16 @@ from onstream.config import UpConfig
 from onstream_api import address, tokens
 from onstream_api.settings import NO_TOKEN, ApiConfig
 from onstream_core.config.storage import EXAMPLE_IMAGE
+from onstream_core.wire.layout import DEFAULT
 from onstream_producer.stream import Stream
 
 
 def say_address(config: ApiConfig, listener: socket.socket) -> None:
     url, token = address.url(listener), _made_token(config, listener)
     terminal.say(f"onstream is at {url}. Ctrl-C stops it.", "bold")
+    if config.sensors.webhooks and not config.sensors.webhook_secret:
+        file = config.storage.state_folder / tokens.WEBHOOK_FILE
+        terminal.say(f"Webhooks are signed with the secret that is kept in {file}.")
     if token:
         file = config.storage.state_folder / tokens.FILE
         terminal.say(f"Other machines can reach it, so it needs the token that is kept in {file}.")
@@ -24,8 +28,12 @@ def say_address(config: ApiConfig, listener: socket.socket) -> None:
             terminal.say(f"  {link}/#token={quote(token, safe='')}  {interface}".rstrip(), "cyan")
 
 
-def say_next_steps(config: UpConfig, listener: socket.socket, stream: Stream | None) -> None:
+def say_next_steps(
+    config: UpConfig, listener: socket.socket, stream: Stream | None, classifier: str
+) -> None:
     url = address.url(listener)
+    if classifier != DEFAULT:
+        url += f"/classifiers/{quote(classifier, safe='')}"
     curl = "curl -g" if "[" in url else "curl"
     if token := _made_token(config, listener):
         curl += f" -H {shlex.quote(f'Authorization: Bearer {token}')}"
@@ -38,7 +46,7 @@ def say_next_steps(config: UpConfig, listener: socket.socket, stream: Stream | N
         # --retry follows Retry-After, so the line also works before the first model is out.
         terminal.say(f"  {curl} -sf --retry 30 --data-binary {upload} {url}/predict\n", "cyan")
     elif config.cameras.camera:
-        terminal.say("Label the frames that wait there for review, and it learns to answer them.")
+        terminal.say("In Sensors there, draw on a camera's picture, and tell it what it sees.")
         if config.server.token in (None, NO_TOKEN):
             terminal.say("\nIn another terminal, follow the answers:")
         else:

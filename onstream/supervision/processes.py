@@ -6,9 +6,11 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 
 from onstream_core.errors import OnstreamError
 
+OPEN_FILES = 4096
 INTERRUPTED = 130  # the exit status after Ctrl-C
 
 
@@ -27,6 +29,12 @@ class LineHandler(logging.Handler):
 
 def set_up_process(write_log: Callable[[str], None]) -> None:
     logging.basicConfig(format="%(message)s", handlers=[LineHandler(write_log)])
+    if sys.platform != "win32":  # Each classifier keeps some twenty files open in a process.
+        import resource
+
+        allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with suppress(ValueError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(allowed, OPEN_FILES), most))
     # These libraries log bad images and requests, which onstream reports to their sender itself.
     warnings.filterwarnings("ignore", module="PIL")
     logging.getLogger("python_multipart").setLevel(logging.CRITICAL)

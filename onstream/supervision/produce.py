@@ -2,20 +2,27 @@
 
 import sys
 import threading
+from collections.abc import Callable
 from functools import partial
 
-from onstream import terminal
+from onstream import classifiers, terminal
 from onstream.supervision.processes import INTERRUPTED, stop_on_signals
 from onstream.supervision.supervisor import Supervisor
-from onstream_producer.cameras.publishing import Cameras
+from onstream_core.wire.records import normal_form
+from onstream_producer.cameras.publishing import Cameras, say_there_are_none
 from onstream_producer.service import Producer
 from onstream_producer.settings import ProducerConfig
 
 
-def run_producer(config: ProducerConfig) -> None:
-    jobs = [Cameras(config).run] if config.cameras.camera else []
+def run_producer(config: ProducerConfig, classifier: str) -> None:
+    own = config.of_classifier(classifiers.id_of(classifier, config))
+    jobs: list[Callable[[threading.Event], None]] = []
+    if config.cameras.camera:
+        jobs.append(Cameras(config, normal_form(classifier)).run)
+    elif config.stream.watch:  # As a service, it stands in for a reader that has been taken out.
+        jobs.append(partial(say_there_are_none, config))
     if config.stream.data or config.stream.watch or not jobs:
-        jobs.append(partial(_publish, Producer(config)))
+        jobs.append(partial(_publish, Producer(own)))
     with Supervisor(stop_on_signals()) as supervisor:
         threads = [supervisor.start_thread(job) for job in jobs]
         supervisor.wait_until(lambda: all(thread.done() for thread in threads))

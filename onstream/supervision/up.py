@@ -2,67 +2,78 @@
 
 import socket
 import threading
-import time
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
-from onstream import defaults, terminal
+from onstream import classifiers, terminal
 from onstream.config import UpConfig
-from onstream.fresh import start_relearning, start_service_anew
+from onstream.fresh import prepare_learning, start_service_anew
 from onstream.supervision import greeting
 from onstream.supervision.child import Headline, OnReport
 from onstream.supervision.processes import stop_on_signals
-from onstream.supervision.supervisor import POLL_SECONDS, Supervisor
+from onstream.supervision.supervisor import Supervisor
 from onstream_api import address, tokens
 from onstream_core import control
 from onstream_core.bus import open_bus
 from onstream_core.errors import BusDownError
 from onstream_core.outages import retry_until_bus_returns
+from onstream_core.wire.layout import DEFAULT
 from onstream_core.wire.messages import Report, Topic
+from onstream_core.wire.records import normal_form
 from onstream_learner.config.presets import with_preset
 from onstream_learner.persistence import folder
 from onstream_learner.recovery.files import set_aside_damaged
-from onstream_producer.cameras.publishing import Cameras
+from onstream_producer.cameras.publishing import Cameras, say_there_are_none
 from onstream_producer.service import Producer
 
 if TYPE_CHECKING:
     from onstream_core.doubt.report import ModelReport
 
 
-def run_services(config: UpConfig, *, fresh: bool, relearn: bool = False) -> None:
+def run_services(
+    config: UpConfig, *, fresh: bool, relearn: bool = False, classifier: str = DEFAULT
+) -> None:
+    """`classifier` gets the data and the cameras' own sensors, and is the one that relearns."""
     with address.listen(config.server) as listener:
-        cameras = Cameras(config) if config.cameras.camera else None
-        producer = Producer(config) if config.stream.data or config.stream.watch else None
+        cameras = Cameras(config, normal_form(classifier)) if config.cameras.camera else None
+        has_data = config.stream.data or config.stream.watch
+        producer = Producer(config) if has_data else None
         stream = producer.stream if producer else None
         if producer:
             terminal.say(producer.summary)
         tokens.token_for(config, listener)  # so that a failure to keep one shows at once
         set_aside_damaged(config)
-        config = defaults.for_service(config, fresh=fresh, relearn=relearn)
+        for its_id in classifiers.read_layout(config, from_bus=False).classifiers.values():
+            set_aside_damaged(config.of_classifier(its_id))
+        chosen = classifiers.id_of(classifier, config, creates=bool(has_data or cameras))
+        config = prepare_learning(config, chosen, fresh=fresh, relearn=relearn)
         if fresh:
             _start_fresh(config)
-        if relearn:
-            start_relearning(config)
         with Supervisor(stop_on_signals()) as supervisor:
             terminal.say("Starting the learner and the API…", "dim")
-            learner = supervisor.start_process("learner", partial(_learn, config, fresh))
+            learner = supervisor.start_process("learner", partial(_learn, config, fresh, chosen))
             # The API serves the last snapshot while the learner loads, and reports a bus outage.
             # This process holds the port, so connections queue while the API is restarted.
             api = supervisor.start_process("API", partial(_serve, config, listener))
+            if cameras:  # A crash in FFmpeg must not end the other services.
+                supervisor.start_process("camera reader", partial(_read_cameras, cameras))
+            else:
+                supervisor.start_thread(partial(say_there_are_none, config))
             if not supervisor.wait_until(lambda: learner.report):
                 return
             supervisor.start_process("join", partial(_join, config))
             terminal.say()
             greeting.say_address(config, listener)
-            greeting.say_next_steps(config, listener, stream)
+            greeting.say_next_steps(config, listener, stream, classifier)
             # Another learner may be using these topics, and must not be sent our samples.
             if not supervisor.wait_until(lambda: learner.report and learner.report.running):
                 return
-            sent = producer and supervisor.start_thread(partial(_produce, config, producer))
-            if cameras:  # A crash in FFmpeg must not end the other services.
-                supervisor.start_process("camera reader", partial(_read_cameras, cameras))
-            if producer and not stream:
+            own = config.of_classifier(chosen)
+            sent = producer and supervisor.start_thread(partial(_produce, own, producer))
+            if chosen:  # The progress bar is that of `default`.
+                stream = None
+            elif producer and not stream:
                 terminal.say(f"Watching {config.stream.data} for new photos and changed labels.")
             with terminal.Bar(stream.train_samples if stream else None) as bar:
                 while supervisor.poll():
@@ -82,10 +93,12 @@ def _start_fresh(config: UpConfig) -> None:
             control.unpin(bus)
 
 
-def _learn(config: UpConfig, fresh: bool, stop: threading.Event, on_report: OnReport) -> None:
+def _learn(
+    config: UpConfig, fresh: bool, chosen: str, stop: threading.Event, on_report: OnReport
+) -> None:
     from onstream_learner.service import learn
 
-    learn(config, stop, on_report, terminal.say, fresh=fresh)
+    learn(config, stop, on_report, terminal.say, fresh=fresh, chosen=chosen)
 
 
 def _serve(
@@ -115,14 +128,12 @@ def _join(config: UpConfig, stop: threading.Event, _: OnReport) -> None:
 
 
 def _read_cameras(cameras: Cameras, stop: threading.Event, _: OnReport) -> None:
-    cameras.run(stop)
-    while not stop.is_set():  # After a video's end, the supervisor would start the process again.
-        time.sleep(POLL_SECONDS)
+    cameras.run(stop, outlasts_recordings=True)  # Otherwise the supervisor would start it again.
 
 
 def _produce(config: UpConfig, producer: Producer, stop: threading.Event) -> list[range]:
     """Returns the offsets that each partition of `samples` holds once the producer has ended."""
-    producer.run(stop)
+    producer.run(stop, to=config)
     with open_bus(config) as bus:
         return retry_until_bus_returns(partial(bus.offsets, Topic.SAMPLES), stop, "producer")
 

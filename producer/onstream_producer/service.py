@@ -44,10 +44,13 @@ class Producer:
         return self.stream.train_samples if self.stream else None
 
     def run(
-        self, stop: threading.Event, on_progress: Callable[[int], None] = lambda samples: None
+        self,
+        stop: threading.Event,
+        on_progress: Callable[[int], None] = lambda samples: None,
+        to: ProducerConfig | None = None,
     ) -> bool:
-        """Returns False if a stream was stopped before its end."""
-        config = self._config
+        """Returns False if a stream was stopped before its end. `to` is another classifier's."""
+        config = to or self._config
         with open_bus(config) as bus:
             if self.stream:
                 return publish(self.stream, bus, stop, on_progress)

@@ -14,7 +14,7 @@ from onstream_api import address, service
 from onstream_api.serving import frames
 from onstream_api.settings import ApiConfig
 from onstream_core.wire.frames import Frame
-from onstream_core.wire.messages import REQUIRED, Topic
+from onstream_core.wire.messages import REQUIRED, SHARED, Topic
 from onstream_core.wire.records import content_id
 
 pytestmark = pytest.mark.kafka
@@ -32,6 +32,15 @@ def serving(values):
     finally:
         stop.set()
         thread.join()
+
+
+def as_bob(kafka):
+    return {
+        "bus": kafka.url("SASL_PLAINTEXT"),
+        "kafka_security_protocol": "SASL_PLAINTEXT",
+        "kafka_username": "bob",
+        "kafka_password": PASSWORD,
+    }
 
 
 def answered(client):
@@ -86,7 +95,8 @@ def test_where_frames_are_not_allowed_all_else_works_and_one_line_says_so(
 ):
     monkeypatch.setattr(frames, "REFUSAL_PAUSE", 0.05)
     bus.offsets(Topic.SAMPLES if lacks == "the topic" else Topic.FRAMES)
-    for topic in REQUIRED:
+    for topic in *REQUIRED, *SHARED:
+        bus.offsets(topic)
         kafka.grant("topic", storage.topic(topic), "read", "write")
     if lacks != "the topic":
         kafka.grant(
@@ -94,14 +104,8 @@ def test_where_frames_are_not_allowed_all_else_works_and_one_line_says_so(
         )
     if lacks != "the group":
         kafka.grant("group", storage.topic("api"), "read")
-    as_bob = place | {
-        "bus": kafka.url("SASL_PLAINTEXT"),
-        "kafka_security_protocol": "SASL_PLAINTEXT",
-        "kafka_username": "bob",
-        "kafka_password": PASSWORD,
-    }
     Api(bus, storage).announce(1, model)
-    with serving(as_bob) as client:
+    with serving(place | as_bob(kafka)) as client:
         wait_for(lambda: caplog.messages)
         name = client.post("/predict", content=BLUE).json()["id"]
         wait_for(lambda: [item["id"] for item in client.get("/review").json()] == [name])
@@ -115,6 +119,20 @@ def test_where_frames_are_not_allowed_all_else_works_and_one_line_says_so(
         kafka.grant("topic", storage.topic(Topic.FRAMES), "read")
         kafka.grant("group", storage.topic("api"), "read")
         wait_for(lambda: published(bus) == 2)
+
+
+def test_without_the_topics_of_sensors_all_else_works(kafka, bus, place, storage, model, caplog):
+    for topic in *REQUIRED, Topic.FRAMES:
+        bus.offsets(topic)
+        kafka.grant("topic", storage.topic(topic), "read", "write")
+    kafka.grant("group", storage.topic("api"), "read")
+    Api(bus, storage).announce(1, model)
+    with serving(place | as_bob(kafka)) as client:
+        bus.publish(Topic.FRAMES, [Frame("a", BLUE, "belt").record()])
+        assert wait_for(lambda: client.get("/cameras").json())[0]["label"] == "blue"
+        assert "layout is missing" in client.post("/classifiers", json={"name": "a"}).text
+        (line,) = wait_for(lambda: caplog.messages)
+        assert line.endswith("Sensors and other classifiers are off; all else works.")
 
 
 def test_a_record_that_cannot_be_parsed_is_rejected(kafka, api, bus, storage, model, tmp_path):

@@ -5,6 +5,7 @@ import math
 import re
 import subprocess
 import time
+from functools import partial
 
 import httpx2
 import pytest
@@ -12,6 +13,7 @@ import pytest
 import smoke
 import support
 from commands import wait_for
+from outlets import Receiver
 from stack import Stack
 
 pytestmark = pytest.mark.stack
@@ -20,9 +22,15 @@ DEPLOY = support.ROOT / "deploy"
 
 
 @pytest.fixture(scope="module")
-def stack(tmp_path_factory):
+def receiver():
+    with Receiver() as receiver:
+        yield receiver
+
+
+@pytest.fixture(scope="module")
+def stack(tmp_path_factory, receiver):
     # A rate that even a slow machine keeps up with, while it runs the whole stack.
-    with Stack(tmp_path_factory, ONSTREAM_RATE="5") as stack:
+    with Stack(tmp_path_factory, ONSTREAM_RATE="5", ONSTREAM_WEBHOOK=receiver.url) as stack:
         stack.up()
         yield stack
 
@@ -42,11 +50,20 @@ def test_the_stack_predicts_and_serves_its_page_from_the_built_package(stack):
     assert "sdp-table2" in listed
 
 
-def test_the_demo_s_camera_is_answered(stack):
+def test_the_demo_s_camera_is_answered_and_is_a_sensor(stack, receiver):
     def answered():
         return [c["name"] for c in smoke.get(f"{stack.api}/cameras") if c["label"]]
 
     assert wait_for(answered) == ["demo"]
+    wait_for(lambda: {c["state"] for c in receiver.changes()} - {"unknown", "unavailable"})
+
+
+def test_another_classifier_learns_in_the_same_services(stack):
+    with httpx2.Client(base_url=stack.api, trust_env=False, timeout=60) as api:
+        api.post("/classifiers", json={"name": "door"}).raise_for_status()
+        api.post("/classifiers/door/learn?label=open&split=train", content=support.png("red"))
+        ask = partial(api.post, "/classifiers/door/predict", content=support.png("red", 1))
+        assert wait_for(lambda: ask().json().get("label")) == "open"
 
 
 def test_every_panel_has_data_and_every_alert_has_its_metrics(stack):
@@ -56,6 +73,7 @@ def test_every_panel_has_data_and_every_alert_has_its_metrics(stack):
     )
 
     def has_data(query):
+        query = query.replace("$__rate_interval", "20s").replace("$classifier", "default")
         reply = prometheus.get("/api/v1/query", params={"query": query}).raise_for_status()
         return any(math.isfinite(float(s["value"][1])) for s in reply.json()["data"]["result"])
 
@@ -76,7 +94,7 @@ def test_every_panel_has_data_and_every_alert_has_its_metrics(stack):
             api.post("/predict", content=support.png("red"))
         for audit in api.get("/review", params={"reason": "audit"}).json():
             api.post("/feedback", json={"id": audit["id"], "label": "red"}).raise_for_status()
-        queries = {q for q in queries if not has_data(q.replace("$__rate_interval", "20s"))}
+        queries = {query for query in queries if not has_data(query)}
         time.sleep(1)
     assert queries == set()
 

@@ -86,7 +86,8 @@ def test_real_photos_are_learned_once_watched_and_served(tmp_path_factory, tmp_p
 
 def empty_panels_with_no_reason(stack):
     def has_data(target):
-        query = {"query": target.expr.replace("$__rate_interval", "20s")}
+        expr = target.expr.replace("$__rate_interval", "20s").replace("$classifier", "default")
+        query = {"query": expr}
         reply = httpx2.get(f"{stack.prometheus}/api/v1/query", params=query, trust_env=False)
         return any(math.isfinite(float(s["value"][1])) for s in reply.json()["data"]["result"])
 

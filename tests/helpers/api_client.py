@@ -11,10 +11,13 @@ import support
 from libraries import library_at
 from onstream_api.app import create_app
 from onstream_api.context import Context
-from onstream_api.settings import ServerSettings
+from onstream_api.deployment import Deployment
+from onstream_api.settings import ApiConfig, ServerSettings
 from onstream_core.config.limits import Limits
 from onstream_core.doubt.settings import VerdictSettings
 from onstream_core.snapshots.store import Snapshot, SnapshotStore
+from onstream_core.wire.cameras import CameraStatus, Heartbeat
+from onstream_core.wire.layout import Sensor
 from onstream_core.wire.messages import ClassReport, Report, Topic
 
 BLUE = support.png("blue", 999)
@@ -37,7 +40,8 @@ class Api(TestClient):
             library,
             *(g.pick(values) for g in (ServerSettings, VerdictSettings, Limits)),
         )
-        super().__init__(create_app(self.context))
+        self.deployment = Deployment(ApiConfig.of(asdict(storage) | values), self.context, bus)
+        super().__init__(create_app(self.deployment))
 
     def poll(self):
         self.context.monitor.poll()
@@ -46,6 +50,17 @@ class Api(TestClient):
         """Publish `message`, and have the API read it."""
         self.bus.send(message)
         self.poll()
+
+    def with_camera(self):
+        """Have the API hear of a camera `yard` that is online."""
+        self.poll()
+        self.deployment.cameras.poll()
+        status = CameraStatus(own=Sensor("yard"), size=(64, 48))
+        self.bus.send(Heartbeat(host="here", is_new=False, cameras={"yard": status}))
+        self.deployment.cameras.poll()
+        self.deployment.poll_layout()
+        self.deployment.update_states()
+        return self
 
     def announce(self, version, model, assessment=None):
         self.hear(self.store.save(Snapshot(version, 90, model, assessment=assessment)))

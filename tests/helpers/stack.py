@@ -142,7 +142,9 @@ class Stack:
     def _local(self, name, text):
         hosts = r"(kafka|api|prometheus|localhost|127\.0\.0\.1|(?<=//))"
         text = re.sub(rf"{hosts}(?=:\d{{4}})|0\.0\.0\.0", "127.0.0.1", text)
-        text = re.sub(r"(?<=[:=])\d{4,5}\b", lambda port: str(self.ports[int(port[0])]), text)
+        text = re.sub(
+            r"(?<=[:=])\d{4,5}\b", lambda port: str(self.ports.get(int(port[0]), port[0])), text
+        )
         for mount in self.services[name].get("volumes", []):
             text = re.sub(
                 rf"(^|(?<==)){re.escape(mount['target'])}", str(self._volume(mount)), text

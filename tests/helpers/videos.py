@@ -20,6 +20,11 @@ def plain(colour, width=64, height=48):
     return np.full((height, width, 3), support.COLOURS[colour], np.uint8)
 
 
+def side_by_side(colours):
+    """A colour, or several with spaces between, each as a plain picture."""
+    return np.hstack([plain(colour) for colour in colours.split()])
+
+
 def pixels_of(image):
     return np.asarray(Image.open(io.BytesIO(image)))
 
@@ -95,12 +100,12 @@ class _Handler(BaseHTTPRequestHandler):
             self._start(200, "Content-Type", "multipart/x-mixed-replace; boundary=frame")
             with suppress(ConnectionError):
                 while (colour := camera.colour) and not camera.closed.wait(0.02):
-                    image = support.encode(plain(colour), "JPEG")
+                    image = support.encode(side_by_side(colour), "JPEG")
                     head = f"Content-Type: image/jpeg\r\nContent-Length: {len(image)}\r\n"
                     self.wfile.write(f"--frame\r\n{head}\r\n".encode() + image + b"\r\n")
                     camera.frames_sent += 1
         else:
-            photo = support.encode(plain(colour), "JPEG")
+            photo = support.encode(side_by_side(colour), "JPEG")
             other = camera.files.get(self.path, camera.recording)
             body = photo if self.path.startswith("/photo") else other
             self._start(200, "Content-Length", str(len(body)))

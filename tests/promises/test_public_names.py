@@ -79,7 +79,7 @@ def records():
     details = feedback.Details("sure", 0, 0, 0, [], "", b"")
     predicted = feedback.prediction("id", b"", "a", 1, 0, details)
     yield from (f"record prediction {header}" for header in predicted.headers)
-    frame = Frame("id", b"", "camera", 1)
+    frame = Frame("id", b"", "camera", 1, "sensor")
     yield from (f"record frame {header}" for header in frame.record().headers)
     yield from (f"record prediction {header}" for header in frame.answer_headers())
     yield from (f"message reports {f.encode_name}" for f in msgspec.structs.fields(Report))
@@ -127,7 +127,7 @@ def metrics(api, assessed):
             short_window=1.0,
         )
     )
-    api.announce(1, *assessed)
+    api.with_camera().announce(1, *assessed)
     api.context.frames.answer_batch()
     api.context.monitor.retention_used = 0.5  # Only Kafka has a retention.
     for family in text_string_to_metric_families(api.get("/metrics").text):

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import re
 import string
 from typing import Any, TypeVar
 
@@ -51,7 +52,9 @@ class BodyReader:
         """The Content-Type is not checked, since `curl -d` labels everything as a form."""
         try:
             return self._decode_json(request, await request.body(), kind)
-        except JSON_ERRORS:
+        except JSON_ERRORS as error:
+            if wrong := re.fullmatch(r"(Expected .*) - at `\$\.(\w+).*", str(error)):
+                raise SampleError(f"{wrong[2]} has the wrong type: {wrong[1].lower()}") from None
             required = (field.name for field in msgspec.structs.fields(kind) if field.required)
             form = ", ".join(f'"{name}": text' for name in required)
             raise SampleError(

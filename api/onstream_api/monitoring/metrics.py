@@ -1,10 +1,8 @@
 """Prometheus metrics. Counters start at zero, and a gauge with no value yet is absent."""
 
-import logging
 from collections.abc import Iterator
 from itertools import accumulate
 
-from prometheus_client import generate_latest
 from prometheus_client.core import (
     CounterMetricFamily,
     GaugeMetricFamily,
@@ -42,28 +40,6 @@ GAUGES = {
     "learning_rate": ("The optimiser's learning rate.", "learning_rate"),
     "checkpoint_timestamp_seconds": ("When the last checkpoint was written.", "checkpoint_time"),
 }
-
-log = logging.getLogger(__name__)
-
-
-class Exporter:
-    """Renders each collector separately, so that one which fails loses only its own metrics."""
-
-    def __init__(self, *collectors: Collector) -> None:
-        self._collectors = collectors
-        self._logged: set[Collector] = set()
-
-    def render(self) -> bytes:
-        return b"".join(map(self._render, self._collectors))
-
-    def _render(self, collector: Collector) -> bytes:
-        try:
-            return generate_latest(collector)
-        except Exception as error:
-            if collector not in self._logged:
-                self._logged.add(collector)
-                log.warning("/metrics leaves out %s: %r", type(collector).__name__, error)
-            return b""
 
 
 class ApiMetrics(Collector):

@@ -44,7 +44,8 @@ class RequestMetricsMiddleware:
         self._app, self._metrics = app, metrics
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if (route := scope.get("path")) not in SUCCESS_STATUS or scope["method"] != "POST":
+        route = scope.get("path", "").removeprefix(scope.get("root_path", ""))
+        if route not in SUCCESS_STATUS or scope["method"] != "POST":
             return await self._app(scope, receive, send)
         started, status = time.perf_counter(), 500
 

@@ -1,9 +1,11 @@
 // The header: the state of the services, and the form for the token.
 
 import { get } from "./shared/api.js";
-import { byId, render } from "./shared/dom.js";
+import { chooseClassifier, current, DEFAULT, listClassifiers, ROOT } from "./shared/classifiers.js";
+import { byId, html, render } from "./shared/dom.js";
 import { counted, formatCount } from "./shared/format.js";
-import { link } from "./shared/parts.js";
+import { toast } from "./shared/notices.js";
+import { link, name } from "./shared/parts.js";
 import { poll, status } from "./shared/polling.js";
 
 const IDLE_AFTER = 5000; // milliseconds
@@ -42,6 +44,7 @@ export const followStatus = () =>
       const next = await get("status").catch((error) => error);
       if (next.status === 401) return showState("Locked", "loss", "Enter the token to go on.");
       if (next.status === 403) return showState("Locked", "loss", next.message);
+      if (next.status === 404) return showState("Deleted", "loss", ["There is no such classifier. ", html("a", { href: ROOT }, "Open the default one")]);
       if (next instanceof Error) return showState("Offline", "loss", "The server cannot be reached, so what you see is old. Trying again.");
       if (next.samples_seen > status.samples_seen) learnedAt = performance.now();
       Object.assign(status, next);
@@ -49,6 +52,16 @@ export const followStatus = () =>
       resolve();
     }),
   );
+
+// Someone with one classifier and no camera sees neither of these.
+poll(new AbortController().signal, 2000, async () => {
+  const all = await listClassifiers().catch(() => null);
+  if (!all) return;
+  byId("sensors-tab").hidden = !all.some(({ sensors }) => sensors.length) && !location.hash.startsWith("#/sensors");
+  byId("classifier").hidden = all.length < 2 && current === DEFAULT;
+});
+render(byId("classifier"), html("span", { class: "note" }, "Classifier "), name(current));
+byId("classifier").onclick = () => toast.attempt(chooseClassifier);
 
 byId("unlock").addEventListener("submit", async (event) => {
   event.preventDefault();

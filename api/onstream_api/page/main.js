@@ -11,9 +11,10 @@ import { live } from "./views/live.js";
 import { models } from "./views/models.js";
 import { review } from "./views/review.js";
 import { samples } from "./views/samples.js";
+import { sensors } from "./views/sensors.js";
 import { addPhotos, teach } from "./views/teach.js";
 
-const VIEWS = new Map(Object.entries({ live, review, samples, classes, models, teach, history }));
+const VIEWS = new Map(Object.entries({ live, sensors, review, samples, classes, models, teach, history }));
 const DOUBLE_CLICK = 350; // milliseconds
 let [leave, clickedAt] = [new AbortController(), -Infinity];
 

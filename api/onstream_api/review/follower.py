@@ -1,4 +1,4 @@
-"""Follows `predictions`, with no consumer group."""
+"""Follows a topic, with no consumer group."""
 
 from collections.abc import Callable
 
@@ -12,14 +12,18 @@ MAX_BEHIND = 100_000  # records in one partition; older ones are passed over
 
 class Follower:
     def __init__(
-        self, bus: Bus, batch: int, follows: Callable[[int], bool] = lambda partition: True
+        self,
+        bus: Bus,
+        batch: int,
+        follows: Callable[[int], bool] = lambda partition: True,
+        topic: Topic = Topic.PREDICTIONS,
     ) -> None:
-        self._bus, self._batch, self._follows = bus, batch, follows
+        self._bus, self._batch, self._follows, self._topic = bus, batch, follows, topic
         self.offsets: dict[int, int] = {}  # of the next records, by partition
         self.held: dict[int, range] = {}  # as of the latest call
 
     def unread(self, max_behind: int = MAX_BEHIND) -> int:
-        partitions = enumerate(self._bus.offsets(Topic.PREDICTIONS))
+        partitions = enumerate(self._bus.offsets(self._topic))
         self.held = {n: held for n, held in partitions if self._follows(n)}
         for partition, held in self.held.items():
             offset = self.offsets.get(partition, 0)
@@ -33,7 +37,7 @@ class Follower:
             return []
         unread = {n: at for n, held in self.held.items() if (at := self.offsets[n]) < held.stop}
         try:
-            entries, reached = self._bus.read(Topic.PREDICTIONS, unread, self._batch)
+            entries, reached = self._bus.read(self._topic, unread, self._batch)
         except OffsetError:  # Retention has just removed that record.
             return []
         except UnreadableError:

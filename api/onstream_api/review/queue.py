@@ -144,6 +144,11 @@ class ReviewQueue:
         frame = self._intake.frames.find(name, time.time()) if is_unsaved else None
         return frame.image if frame else None
 
+    def recent_image(self, name: str) -> bytes | None:
+        """Of a frame that is still in memory, or a photo that waits."""
+        frame = self._intake.frames.find(name, time.time())
+        return frame.image if frame else self.image(name)
+
     def _is_in_use(self) -> bool:
         return time.monotonic() - self._asked_at < IN_USE_FOR
 

@@ -1,39 +1,23 @@
-"""Routes that show the answers as they are made: as a stream, and for each camera."""
+"""The route that streams the answers as they are made."""
 
 import asyncio
 import time
 from collections.abc import AsyncIterator
-from contextlib import suppress
-from functools import lru_cache
 
 from anyio import to_thread
 from fastapi import APIRouter, Depends, HTTPException
 from fastapi.responses import StreamingResponse
 from msgspec import json
-from pydantic import BaseModel, Field
 from starlette.types import Receive, Scope, Send
 
 from onstream_api.context import Context
 from onstream_api.http.problems import RETRY_AFTER
-from onstream_api.monitoring.answer_feed import MAX_CAMERAS, AnswerFeed, Subscriber
-from onstream_api.routes.schemas import data_url
-from onstream_core import images
-from onstream_core.errors import BusDownError, SampleError
+from onstream_api.monitoring.answer_feed import AnswerFeed, Subscriber
+from onstream_core.errors import BusDownError
 
-PREVIEW_SIDE = 480
 STREAM_SHARE = 0.25  # of max_connections; a stream keeps its connection, however crowded the server
 SEND_EVERY = 0.05  # seconds
 KEEP_ALIVE_EVERY = 15  # seconds; proxies close a silent connection
-
-
-class Camera(BaseModel):
-    name: str
-    id: str = Field(description="Of its newest frame. Label that frame at /feedback.")
-    image: str | None = Field(description="A data URL, or null if the image cannot be shown.")
-    label: str | None = Field(description="Null, like the next two, if there was no model.")
-    confidence: float | None
-    verdict: str | None
-    time: float = Field(description="When the frame was taken, in Unix seconds.")
 
 
 class AnswerStream(StreamingResponse):
@@ -71,13 +55,6 @@ def create_router(context: Context) -> APIRouter:
     feed, settings = context.feed, context.settings
     max_streams = max(int(STREAM_SHARE * settings.max_connections), 1)
 
-    @lru_cache(MAX_CAMERAS)
-    def shown(image: bytes) -> str | None:
-        if settings.shown_samples:
-            with suppress(SampleError):
-                return data_url(images.shrink(image, PREVIEW_SIDE, context.limits))
-        return None
-
     @router.get("/predictions", response_class=AnswerStream, status_code=200)
     async def predictions() -> AnswerStream:
         """Stream the answers of every replica, from now on, as server-sent events."""
@@ -88,21 +65,5 @@ def create_router(context: Context) -> APIRouter:
             detail = f"{max_streams} streams are open: close one, or raise max_connections"
             raise HTTPException(429, detail, RETRY_AFTER)
         return AnswerStream(feed, Subscriber(ends))
-
-    @router.get("/cameras")
-    def cameras() -> list[Camera]:
-        """Each camera's newest frame and its answer, in the order of their names."""
-        return [
-            Camera(
-                name=name,
-                id=answer.id,
-                image=shown(image),
-                label=answer.label,
-                confidence=answer.confidence,
-                verdict=answer.verdict,
-                time=answer.taken,
-            )
-            for name, (answer, image) in sorted(feed.cameras().items())
-        ]
 
     return router

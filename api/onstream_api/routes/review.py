@@ -18,6 +18,7 @@ from onstream_api.routes.schemas import (
     ReviewItem,
     Written,
     data_url,
+    jpeg_reply,
     write_route,
 )
 from onstream_api.waiting import ActionId, Wait, refusing_as_the_learner
@@ -88,7 +89,7 @@ def create_router(context: Context) -> APIRouter:
         """The image of a waiting prediction, such as an item's near-copy."""
         if not (preview := preview_of(name := clean_name(id, "id", limits))):
             raise ChoiceError(f"the review queue has no image to show for {name!r}")
-        return Response(preview, media_type="image/jpeg", headers={"Cache-Control": "no-store"})
+        return jpeg_reply(preview)
 
     @router.delete("/reviewers/{name:path}", dependencies=guarded)
     def release(name: str) -> Probe:

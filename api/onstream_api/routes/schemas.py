@@ -251,6 +251,10 @@ def data_url(jpeg: bytes) -> str:
     return f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}"
 
 
+def jpeg_reply(jpeg: bytes) -> Response:
+    return Response(jpeg, media_type="image/jpeg", headers={"Cache-Control": "no-store"})
+
+
 def write_route(reply: type[WaitedFor], body: dict[str, Any] | None = None) -> dict[str, Any]:
     """The options of a route that replies 202 or, with `?wait=true`, 200."""
     return {

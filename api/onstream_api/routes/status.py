@@ -1,21 +1,11 @@
-"""Routes that report the system's state: status, history, metrics and health probes."""
+"""Routes that report the system's state: status, history and health probes."""
 
 from contextlib import suppress
 
 from fastapi import APIRouter
-from fastapi.responses import PlainTextResponse
 from msgspec.structs import asdict
 
 from onstream_api.context import Context
-from onstream_api.monitoring.doubt_metrics import DoubtMetrics
-from onstream_api.monitoring.frame_metrics import FrameMetrics
-from onstream_api.monitoring.metrics import (
-    ApiMetrics,
-    Exporter,
-    FeedbackMetrics,
-    LearningMetrics,
-    LibraryMetrics,
-)
 from onstream_api.routes.schemas import ClassInfo, MergedLabel, Probe, Served, Status, Stretch
 from onstream_core.doubt.accuracy import held_out_accuracy
 from onstream_core.doubt.report import served_accuracy
@@ -28,17 +18,6 @@ from onstream_core.wire.records import clean_name
 
 def create_router(context: Context) -> APIRouter:
     router, monitor = APIRouter(tags=["status"]), context.monitor
-    exporter = Exporter(
-        ApiMetrics(monitor, context.recorder),
-        LearningMetrics(monitor, context.models, context.settings.max_metric_classes),
-        FeedbackMetrics(monitor, context.late_labels),
-        LibraryMetrics(monitor),
-        DoubtMetrics(
-            monitor, context.late_labels, context.judges, context.review, context.report_in_service
-        ),
-        FrameMetrics(context.frames),
-        context.request_metrics,
-    )
 
     @router.get("/status")
     def status() -> Status:
@@ -113,11 +92,6 @@ def create_router(context: Context) -> APIRouter:
             join_alive=monitor.join_alive,
             **counts.revised_outcomes,
         )
-
-    @router.get("/metrics", response_class=PlainTextResponse)
-    def metrics() -> PlainTextResponse:
-        """Metrics in Prometheus's text format."""
-        return PlainTextResponse(exporter.render(), media_type="text/plain; version=0.0.4")
 
     @router.get("/healthz")
     async def healthz() -> Probe:

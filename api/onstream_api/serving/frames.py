@@ -1,5 +1,6 @@
 """Answers the topic `frames`, in batches, and writes the answers to `predictions`."""
 
+import dataclasses
 import logging
 import math
 import threading
@@ -25,7 +26,7 @@ from onstream_core.doubt import pixel_features
 from onstream_core.doubt.verdicts import NO_MODEL, Judge
 from onstream_core.errors import BusDownError, OnstreamError, SampleError, StateError
 from onstream_core.networks.model import CHUNK
-from onstream_core.outages import RETRY_SECONDS, OutageLog
+from onstream_core.outages import REFUSAL_PAUSE, RETRY_SECONDS, OutageLog
 from onstream_core.wire import feedback
 from onstream_core.wire.frames import Frame
 from onstream_core.wire.messages import Topic
@@ -37,7 +38,6 @@ MAX_LOGGED_REJECTS = 20
 # In seconds:
 MAX_YIELD = 1  # that a pass waits for requests, so that a saturated API still answers some frames
 MEASURE_LAG_EVERY = 1
-REFUSAL_PAUSE = 30
 
 log = logging.getLogger(__name__)
 
@@ -143,7 +143,7 @@ class FrameAnswerer:
     def _as_recorded(self, frame: Frame, side: int) -> Frame:
         keeps = self._settings.record_predictions
         image = image_to_record(frame.image, side, self._limits) if keeps else b""
-        return Frame(frame.id, image, frame.camera, frame.time)
+        return dataclasses.replace(frame, image=image)
 
     def _results(
         self, frames: list[Frame], pixels: images.Pixels, serving: Serving | None

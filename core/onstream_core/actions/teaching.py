@@ -1,5 +1,6 @@
 """Teaching a sample."""
 
+from onstream_core.actions.correcting import relabel
 from onstream_core.actions.writer import Writer, Written
 from onstream_core.corrections.rules import Decision, decide
 from onstream_core.errors import ConflictError, LibraryFullError
@@ -25,6 +26,14 @@ def teach(writer: Writer, sample: Sample) -> Written:
         return sample.record()
 
     return writer.write(edit, unchecked, patience=0)
+
+
+def teach_or_relabel(writer: Writer, sample: Sample) -> Written:
+    """For a person who has the image in view, and so overrules an earlier label."""
+    try:
+        return teach(writer, sample)
+    except ConflictError as error:
+        return relabel(writer, error.sample_id or sample.id, sample.label)
 
 
 def check_sample(sample: Sample, transaction: Transaction) -> Decision | None:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple, Self, TypeVar
 
+from onstream_core.config.storage import Storage
 from onstream_core.errors import OffsetError
 from onstream_core.wire.messages import Message, Topic
 from onstream_core.wire.records import Entry, Fetch, Record
@@ -84,6 +85,9 @@ class Bus(ABC):
 
         The records of `samples` from the offsets `before` on are left alone. Kafka cannot erase.
         """
+
+    def delete_topics(self, storage: Storage) -> None:  # noqa: B027
+        """Delete a classifier's topics from a cluster. An embedded log goes with its folder."""
 
     def erasure_note(self) -> str | None:
         """For a bus that cannot erase: how long it keeps a removed image."""

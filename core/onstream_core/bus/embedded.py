@@ -22,11 +22,11 @@ from onstream_core.wire.messages import STATUS_TOPICS, Topic
 from onstream_core.wire.records import Entry, Fetch, Record
 
 OPEN_TIMEOUT = 600  # seconds to wait for another process, which may be migrating a large log
-FRAMES_POLL_SECONDS = 0.05
-HEARTBEATS = (Topic.CLAIMS, Topic.TALLIES)
-RETAIN_HEARTBEAT_BYTES = 1000
-# With the write-ahead file, these fit the 64 MB of shared memory that Docker gives a container.
+FRAMES_POLL_SECONDS = 0.1
+HEARTBEATS = {Topic.CLAIMS: 1000, Topic.TALLIES: 1000, Topic.CAMERAS: 2 * MB}  # the bytes to keep
+# With the write-ahead file, one log fits the 64 MB of shared memory that Docker gives a container.
 MEMORY_BYTES = 40 * MB  # Beyond this, the oldest answers are deleted.
+FURTHER_MEMORY_BYTES = 12 * MB  # for each classifier but `default`
 UNANSWERED_SHARE = 0.2  # of that, for frames that wait
 LEAVE_FREE_BYTES = 16 * MB  # Where shared memory is scarce, the log is smaller.
 ANSWER_OFFSETS = 2**40  # that each log in memory takes, so that none is ever used again
@@ -68,7 +68,7 @@ class EmbeddedBus(Bus):
             self._append_frames(records)
         elif topic in HEARTBEATS:
             with self._memory.writing():
-                _append(self._memory, self._storage.topic(topic), records, RETAIN_HEARTBEAT_BYTES)
+                _append(self._memory, self._storage.topic(topic), records, HEARTBEATS[topic])
         elif topic in STATUS_TOPICS:
             self._append_using_reserve(topic, records)
         else:
@@ -179,7 +179,8 @@ class EmbeddedBus(Bus):
             available = path.stat().st_size + shutil.disk_usage(path).free
         except FileNotFoundError:
             raise BusError(f"{path} was deleted while in use: restart the services") from None
-        return min(MEMORY_BYTES, available - LEAVE_FREE_BYTES)
+        most = FURTHER_MEMORY_BYTES if self._storage.classifier_id else MEMORY_BYTES
+        return min(most, available - LEAVE_FREE_BYTES)
 
     def _make_room_in_memory(self, records: Sequence[Record]) -> None:
         size = self._memory_cap() - _stored_size(records, self._memory)

@@ -85,6 +85,9 @@ class KafkaBus(Bus):
     def frames_lag(self) -> int:
         return self._call(lambda connection: connection.frames_lag())
 
+    def delete_topics(self, storage: Storage) -> None:
+        self._call(lambda connection: connection.delete_topics({*map(storage.topic, Topic)}))
+
     def erasure_note(self) -> str:
         try:
             size, seconds = self.retention()

@@ -127,6 +127,12 @@ class Connection:
         size, age = (int(config.get(f"retention.{unit}", -1)) for unit in ("bytes", "ms"))
         return Retention(size if size > 0 else None, age / 1000 if age > 0 else None)
 
+    async def delete_topics(self, names: set[str]) -> None:
+        if present := names.intersection(await self._admin.list_topics()):
+            for _, code, *_ in (await self._admin.delete_topics([*present])).topic_error_codes:
+                if code:
+                    raise errors.for_code(code)()
+
     async def close(self, seconds: float) -> None:
         clients = [*self._consumers.values(), *([self._producer] if self._producer else [])]
         stops = [asyncio.create_task(client.stop()) for client in clients]

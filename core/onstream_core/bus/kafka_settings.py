@@ -9,7 +9,7 @@ from onstream_core.config.storage import Storage
 from onstream_core.errors import SettingError
 from onstream_core.wire.messages import Topic
 
-DAY_MS = 86_400_000
+HOUR_MS, DAY_MS = 3_600_000, 86_400_000
 MAX_MESSAGE = 16 * MB  # a report on 10,000 classes with long names
 FRAME_PARTITIONS = 4  # Up to this many replicas of the API share a topic that onstream creates.
 
@@ -72,6 +72,11 @@ class KafkaSettings(Settings):
         by_age = {"cleanup.policy": "delete", "retention.ms": str(retention)}
         if topic in (Topic.SAMPLES, Topic.REJECTS, Topic.LABELS):
             return by_age
+        if topic is Topic.CAMERAS:  # Only its end is ever read.
+            brief = dict.fromkeys(("retention.ms", "segment.ms"), str(HOUR_MS))
+            return (
+                by_age | brief | dict.fromkeys(("retention.bytes", "segment.bytes"), str(50 * MB))
+            )
         caps_mb = {  # for each partition
             Topic.PREDICTIONS: storage.max_predictions_mb,
             Topic.FRAMES: storage.max_unread_mb / FRAME_PARTITIONS,
@@ -82,7 +87,7 @@ class KafkaSettings(Settings):
         # Only a key's last message matters, and compaction keeps it however old it gets.
         return {
             "cleanup.policy": "compact",
-            "segment.ms": str(DAY_MS // 24),
+            "segment.ms": str(HOUR_MS),
             "max.message.bytes": str(MAX_MESSAGE),
         }
 

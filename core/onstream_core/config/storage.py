@@ -1,12 +1,15 @@
 """The settings that locate the state folder, the bus and the snapshots."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
+from typing import Self
 
 from onstream_core.config.settings import Job, Settings, setting
 from onstream_core.errors import SettingError
 
 EXAMPLE_IMAGE = "example-image"  # in the state folder
+CLASSIFIERS = "classifiers"  # in the state folder, and in any that is given for a part of it
 BROKER = r"([\w.-]+|\[[\w:.]+\])(:\d{1,5})?"
 KAFKA_URL = rf"kafka://(?P<brokers>{BROKER}(, ?{BROKER})*)/?"
 
@@ -49,6 +52,22 @@ class Storage(Settings):
                 "--bus takes a folder or kafka://HOST:PORT[,HOST:PORT…], "
                 "and a login goes in kafka.username and kafka.password"
             )
+
+    def of_classifier(self, its_id: str) -> Self:
+        """A classifier's folder is a state folder like any other."""
+        is_folder = self.bus and not self.brokers
+        return replace(
+            self,
+            state=str(self.state_folder / CLASSIFIERS / its_id),
+            bus=str(self.bus_folder / CLASSIFIERS / its_id) if is_folder else self.bus,
+            topic_prefix=self.topic(its_id),
+        )
+
+    @property
+    def classifier_id(self) -> str:
+        """Empty for `default`."""
+        folder, its_id = self.state_folder, self.topic_prefix.rpartition(".")[2]
+        return its_id if folder.parts[-2:] == (CLASSIFIERS, its_id) else ""
 
     def topic(self, name: str) -> str:
         return f"{self.topic_prefix}.{name}"

@@ -48,7 +48,7 @@ def _return_freed_memory() -> None:
 def return_large_blocks_when_freed() -> None:
     """By default, each thread keeps freed blocks of up to 32 MB, such as a copy of an upload.
 
-    Only the API calls this. Training reuses such blocks at every step, and would be slower.
+    Training reuses such blocks at every step, and would be slower for this.
     """
     _call_glibc("mallopt", M_MMAP_THRESHOLD, LARGE_BLOCK)
     _call_glibc("mallopt", M_TRIM_THRESHOLD, 2 * LARGE_BLOCK)

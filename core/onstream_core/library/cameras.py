@@ -1,4 +1,4 @@
-"""Keeps a recent frame of each camera, with its answer."""
+"""Keeps a recent frame of each camera and sensor, with its answer."""
 
 from collections.abc import Collection
 from contextlib import suppress
@@ -19,6 +19,10 @@ class View(NamedTuple):
     answer: Answer
     image: bytes
 
+    @property
+    def name(self) -> str:
+        return self.answer.sensor or self.answer.camera or ""
+
 
 def read_views(library: Library) -> list[View]:
     """Oldest first."""
@@ -36,8 +40,9 @@ def write_views(transaction: Transaction, views: Collection[View]) -> None:
     """They replace all that were kept."""
     connection, images = transaction.connection, transaction.images
     images.release(connection.scalars(cameras.delete().returning(cameras.c.image)).all())
-    for answer, image in views:
+    for view in views:
+        answer, image = view
         sha256 = sha256_of(image)
         if not transaction.is_removed(id_key(answer.id)) and images.store(sha256, image):
-            row = {"key": id_key(str(answer.camera)), "answer": msgpack.encode(answer)}
+            row = {"key": id_key(view.name), "answer": msgpack.encode(answer)}
             connection.execute(cameras.insert(), row | {"image": sha256})

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
-from sqlalchemy.schema import CreateSchema
+from sqlalchemy.schema import CreateSchema, DropSchema
 
 from onstream_core import formats
 from onstream_core.config.settings import hide_secrets
@@ -53,6 +53,9 @@ class Database:
                 self.sqlite_file.parent.mkdir(parents=True, exist_ok=True)
                 self.sqlite_file.touch()
             with self._writer.begin() as connection:
+                if self._schema:  # Several services may find it missing at once.
+                    lock = sa.func.pg_advisory_xact_lock(sa.func.hashtext(self._schema))
+                    connection.execute(sa.select(lock))
                 if not self._has_tables(connection):
                     self._create_tables(connection)
                 version = connection.execute(FORMAT.with_for_update()).scalar_one()
@@ -117,6 +120,12 @@ class Database:
                 sa.text(f"ALTER SCHEMA {quote(self._schema)} RENAME TO {quote(aside)}")
             )
         return aside
+
+    def drop_schema(self) -> None:
+        """Delete a PostgreSQL library."""
+        if self._schema:
+            with self._explained(), self._writer.begin() as connection:
+                connection.execute(DropSchema(self._schema, cascade=True, if_exists=True))
 
     def _has_tables(self, connection: sa.Connection) -> bool:
         return sa.inspect(connection).has_table(schema.info.name, self._schema)

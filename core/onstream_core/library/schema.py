@@ -132,6 +132,25 @@ cameras = Table(  # A recent frame of each.
     Column("answer", LargeBinary, nullable=False),  # `Answer`, in MessagePack
 )
 
+episodes = Table(  # The latest states of each sensor that this classifier answers.
+    "episodes",
+    tables,
+    Column("sensor", BigInteger, primary_key=True),  # the key of its name
+    Column("since", Double, primary_key=True),
+    Column("state", LargeBinary, nullable=False),
+)
+
+pictures = Table(  # A few frames of each episode.
+    "pictures",
+    tables,
+    Column("sensor", BigInteger, primary_key=True),
+    Column("since", Double, primary_key=True),
+    Column("frame", LargeBinary, primary_key=True),  # its id
+    Column("image", Text, nullable=False, index=True),
+)
+
+UNLABELLED = queue, cameras, pictures  # A row of these goes when its image does.
+
 actions = Table(
     "actions",
     tables,

@@ -2,10 +2,13 @@
 
 import math
 import re
+from dataclasses import replace
 from pathlib import Path
+from typing import Self
 
 from onstream_core.bus import ServiceConfig
 from onstream_core.config.settings import Settings, setting
+from onstream_core.config.storage import CLASSIFIERS
 from onstream_core.errors import SettingError
 
 FOLDER = "library"  # in the state folder
@@ -51,9 +54,19 @@ class LibrarySettings(Settings):
 
     def folder(self, state: Path) -> Path:
         """Holds SQLite's file and the images, unless they are elsewhere."""
-        is_named = self.library and self.enabled and not self.url
-        return Path(str(self.library)).expanduser() if is_named else state / FOLDER
+        return Path(str(self.library)).expanduser() if self._is_folder else state / FOLDER
+
+    def of_classifier(self, its_id: str) -> Self:
+        moved = str(Path(self.library or "", CLASSIFIERS, its_id))
+        return replace(self, library=moved) if self._is_folder else self
+
+    @property
+    def _is_folder(self) -> bool:
+        return bool(self.library) and self.enabled and not self.url
 
 
 class LibraryConfig(ServiceConfig):
     library: LibrarySettings
+
+    def _moved_to(self, its_id: str) -> Self:
+        return replace(super()._moved_to(its_id), library=self.library.of_classifier(its_id))

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from onstream_core.library import schema
 from onstream_core.library.files import ImageFiles, file_name
-from onstream_core.library.schema import cameras, changes, images, is_waiting, queue, samples
+from onstream_core.library.schema import UNLABELLED, changes, images, is_waiting, samples
 
 BLOCK_BYTES = 4096  # A file takes whole blocks of the disk.
 
@@ -101,8 +101,7 @@ class StoredImages:
 def _is_shown(sha256: str | sa.ColumnElement[str]) -> sa.ColumnElement[bool]:
     return sa.or_(
         sa.exists().where(samples.c.image == sha256, ~is_waiting),
-        sa.exists().where(queue.c.image == sha256),
-        sa.exists().where(cameras.c.image == sha256),
+        *(sa.exists().where(table.c.image == sha256) for table in UNLABELLED),
     )
 
 

@@ -154,7 +154,7 @@ class Transaction:
         is_asked = (queue.c.key == key) | (queue.c.original_key == key)
         copies = sa.select(queue.c.image).where(is_asked | queue.c.original.in_(hashes))
         hashes |= {*self.connection.scalars(copies)}
-        for table in queue, schema.cameras:
+        for table in schema.UNLABELLED:
             execute(table.delete().where(table.c.image.in_(hashes)))
         self.images.release(hashes)
         self._erasing |= {sha256: {"key": key, "offsets": offsets} for sha256 in hashes}

@@ -17,7 +17,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from onstream_core.networks import pretrained
 from onstream_core.networks.features import LayerFeatures
-from onstream_core.networks.onnx_model import INPUT, OUTPUT, OnnxBackbone
+from onstream_core.networks.onnx_model import INPUT, OUTPUT, OnnxBackbone, shared_backbone
 from onstream_core.networks.torch_model import Preprocessing
 
 if TYPE_CHECKING:
@@ -63,12 +63,12 @@ def int8_backbone(name: str, size: int) -> OnnxBackbone | None:
     key = hashlib.sha256(source.encode()).hexdigest()
     cached = Path(constants.HF_ASSETS_CACHE, "onstream", f"{key}.onnx")
     with suppress(Exception):  # The file is missing or damaged. ONNX Runtime has its own types.
-        return OnnxBackbone(cached.read_bytes())
+        return shared_backbone(cached.read_bytes())
     with torch.random.fork_rng(devices=[]):  # Building a network draws random weights.
         network = LayerFeatures.of(name, size).requires_grad_(False)
     log.warning("converting %s to int8 for this CPU, which is done once", name)
     try:
-        backbone = OnnxBackbone(_quantized(network, size))
+        backbone = shared_backbone(_quantized(network, size))
     except OSError:
         raise
     except Exception as error:  # The exporter, the quantiser and the runtime raise many types.

@@ -2,8 +2,10 @@
 
 import hashlib
 import os
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -45,6 +47,16 @@ class OnnxBackbone:
     def _encode(self, image: Pixels) -> Floats:
         features: Floats = self._session.run(None, {INPUT: image})[0]
         return features
+
+
+_loaded, _loading = WeakValueDictionary[str, OnnxBackbone](), threading.Lock()
+
+
+def shared_backbone(file: bytes) -> OnnxBackbone:
+    """All the classifiers of a process use one copy."""
+    with _loading:
+        backbone = _loaded.get(hashlib.sha256(file).hexdigest()) or OnnxBackbone(file)
+        return _loaded.setdefault(backbone.sha256, backbone)
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,7 +3,7 @@
 import hashlib
 from typing import Any
 
-from onstream_core.networks.onnx_model import OnnxBackbone, OnnxModel
+from onstream_core.networks.onnx_model import OnnxBackbone, OnnxModel, shared_backbone
 from onstream_core.snapshots.archive import DamagedError
 
 BACKBONE_SUFFIX = ".onnx"
@@ -20,7 +20,7 @@ def pack_backbone(model: OnnxModel) -> bytes:
 def unpack_backbone(tree: dict[str, Any], data: bytes, name: str) -> OnnxBackbone:
     if hashlib.sha256(data).hexdigest() != tree["frozen"]:
         raise DamagedError(f"{name} is damaged: delete it and restart the learner")
-    return OnnxBackbone(data)
+    return shared_backbone(data)
 
 
 def unpack(tree: dict[str, Any], backbone: OnnxBackbone) -> OnnxModel:

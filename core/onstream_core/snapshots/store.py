@@ -134,6 +134,11 @@ class SnapshotStore:
                 for folder in Path(self._root), Path(self._root, "backbones"):
                     archive.delete_partial_files(folder)
 
+    def delete(self) -> None:
+        with self._connected() as files:
+            if files.exists(self._root):
+                files.rm(self._root, recursive=True)
+
     def _model(self, tree: dict[str, Any]) -> Model:
         rows, classes = len(tree["weights"]["head.bias"]), len(tree["classes"])
         if rows != classes:

@@ -95,6 +95,7 @@ class Answer(msgspec.Struct, frozen=True, kw_only=True):
     novelty: float | None = None
     model_version: int | None = None
     camera: str | None
+    sensor: str | None = None
     taken: float  # when the frame was taken, or else `time`
     time: float  # when it was answered
 
@@ -112,6 +113,7 @@ class Answer(msgspec.Struct, frozen=True, kw_only=True):
             novelty=details.novelty if details else None,
             model_version=int(version) if label and re.fullmatch(rb"\d{1,18}", version) else None,
             camera=record.headers.get("camera", b"").decode(errors="replace") or None,
+            sensor=record.headers.get("sensor", b"").decode(errors="replace") or None,
             taken=time_of(entry, time, "taken") if "taken" in record.headers else time,
             time=time,
         )

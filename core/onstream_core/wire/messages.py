@@ -22,12 +22,15 @@ class Topic(StrEnum):
     PENDING = "pending"  # the changelog of the join's table
     TALLIES = "tallies"
     FRAMES = "frames"
+    LAYOUT = "layout"
+    CAMERAS = "cameras"
 
 
 JOINED = (Topic.PREDICTIONS, Topic.LABELS, Topic.PENDING)  # all partitioned by id
 PARTITIONED = (Topic.SAMPLES, Topic.FRAMES, *JOINED)
-# A cluster that refuses `frames` stops only the calls that use it.
-REQUIRED = tuple(topic for topic in Topic if topic is not Topic.FRAMES)
+SHARED = (Topic.LAYOUT, Topic.CAMERAS)  # by all classifiers, under the prefix of `default`
+# A cluster that refuses another topic stops only the calls that use it.
+REQUIRED = tuple(topic for topic in Topic if topic not in (Topic.FRAMES, *SHARED))
 # Each message on these topics supersedes the ones before it.
 STATUS_TOPICS = (
     Topic.REPORTS,
@@ -36,6 +39,7 @@ STATUS_TOPICS = (
     Topic.CLAIMS,
     Topic.CONTROL,
     Topic.TALLIES,
+    Topic.LAYOUT,
 )
 
 

@@ -12,6 +12,8 @@ from pathlib import Path
 
 import msgspec
 
+from onstream_core.actions.arranging import stored_layout
+from onstream_core.actions.writer import create_if_missing
 from onstream_core.bus import Bus, open_bus
 from onstream_core.bus.embedded import EmbeddedBus
 from onstream_core.config.storage import Storage
@@ -49,8 +51,7 @@ def back_up(config: LibraryConfig, target: Path) -> int:
     target.mkdir(mode=0o700, parents=True, exist_ok=True)
     (unfinished := target / UNFINISHED_BACKUP).mkdir()
     try:
-        with open_bus(config) as bus:
-            samples = _write(config, library, bus, Storage(state=str(unfinished)))
+        samples = _write_all(config, library, Storage(state=str(unfinished)))
     except BaseException:
         shutil.rmtree(unfinished)
         raise
@@ -58,6 +59,23 @@ def back_up(config: LibraryConfig, target: Path) -> int:
         entry.rename(target / entry.name)
     unfinished.rmdir()
     os.sync()
+    return samples
+
+
+def _write_all(config: LibraryConfig, library: Library, storage: Storage) -> int:
+    with open_bus(config) as bus:
+        samples = _write(config, library, bus, storage)
+    copy = Library(LibrarySettings(), storage)
+    layout = stored_layout(copy)
+    copy.database.close()
+    for its_id in layout.classifiers.values() if layout else ():
+        own = config.of_classifier(its_id)
+        with open_bus(own) as bus:
+            create_if_missing(own_library := require(open_library(own)), bus)
+            samples += _write(own, own_library, bus, storage.of_classifier(its_id))
+    if layout:
+        with EmbeddedBus(storage) as new_bus:
+            new_bus.send(layout)
     return samples
 
 

@@ -11,7 +11,7 @@ from onstream_core.library.database import chunks
 from onstream_core.library.files import file_name, sha256_of
 from onstream_core.library.following import FETCH, Follower
 from onstream_core.library.reading import Library
-from onstream_core.library.schema import cameras, changes, is_waiting, queue, samples
+from onstream_core.library.schema import UNLABELLED, changes, is_waiting, samples
 from onstream_core.library.settings import IMAGES
 from onstream_core.library.transaction import writing
 from onstream_core.wire.messages import Topic
@@ -65,7 +65,7 @@ def drop_images(library: Library, names: Collection[str], limits: Limits) -> Non
         for hashes in chunks([*map(hash_in, names)]):
             for row in transaction.select(samples.c.image.in_(hashes)):
                 transaction.put(id_key(row.id), None)
-            for table in queue, cameras:
+            for table in UNLABELLED:
                 execute(table.delete().where(table.c.image.in_(hashes)))
             execute(changes.update().where(changes.c.image.in_(hashes)).values(image=None))
             transaction.images.release(hashes)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from onstream_core.bus import open_bus
 from onstream_core.config.limits import Limits
-from onstream_core.config.storage import Storage
+from onstream_core.config.storage import CLASSIFIERS, Storage
 from onstream_core.errors import DamagedImageError, StateError
 from onstream_core.library import settings as places
 from onstream_core.library.applying import apply
@@ -37,6 +37,8 @@ def repair(config: LibraryConfig, backup: Path | None) -> Repaired:
     library = require(open_library(config))
     if not state.is_dir():
         raise StateError(f"{state} does not exist: check --state")
+    if backup and (its_id := config.storage.classifier_id) and backup.name != its_id:
+        backup /= f"{CLASSIFIERS}/{its_id}"
     source = _library_of(backup) if backup else None
     files.set_aside_damaged(config)
     with open_bus(config) as bus, folder.claim(state):

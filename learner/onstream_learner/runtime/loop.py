@@ -26,9 +26,9 @@ from onstream_learner.resolving import check_fit, resolve, resume, resume_experi
 from onstream_learner.runtime import ranks
 from onstream_learner.runtime.lookahead import Decoded, Lookahead
 from onstream_learner.runtime.reader import Log, Reader
-from onstream_learner.tensors import flushing_denormals
+from onstream_learner.tensors import BUILDING, flushing_denormals
 
-POLL_SECONDS = 0.02
+POLL_SECONDS, IDLE_POLL_SECONDS, IDLE_AFTER = 0.02, 0.1, 10
 # After a crash the learner reads the records since its checkpoint again, so Kafka must retain them.
 CHECKPOINT_BYTES = 250 * MB
 CORES = torch.get_num_threads()
@@ -66,6 +66,7 @@ class Loop:
         experiment: bool = False,
         new_reader: Callable[..., Reader] = Reader,
         loaded: tuple[Checkpoints, Checkpoint | None] | None = None,
+        leads_ranks: bool = True,
     ) -> None:
         """An `experiment` shares no cores with other services, and takes no saved settings."""
         self.folder, self.settings = folder, config.loop
@@ -83,8 +84,9 @@ class Loop:
             self.settings.threads or min(max(CORES - spare_cores, 1), MOST_THREADS)
         )
         make_cudnn_exact()
-        method = ranks.build_method(learning)
-        self.learner = Learner(learning, config.limits, method=method, threaded=True)
+        with BUILDING:
+            method = ranks.build_method(learning) if leads_ranks else None
+            self.learner = Learner(learning, config.limits, method=method, threaded=True)
         self._saving = BackgroundJob(threaded=True)
         self._lookahead = Lookahead(self.learner, self.settings.threads or min(CORES, MOST_THREADS))
         self._keep_days = 0 if experiment else self.settings.keep_days
@@ -101,7 +103,7 @@ class Loop:
         self.checkpoint_failures = self._logged_copies = 0
         self._skipped = self.settings.skipped
         self._tried_at, self._tried_records = time.monotonic(), self.position.records
-        self._bytes_since_tried = 0
+        self._bytes_since_tried, self._busy_at = 0, time.monotonic()
         self._cpu_origin = time.process_time() - self.position.cpu_seconds
 
     @flushing_denormals()
@@ -118,8 +120,11 @@ class Loop:
         def poll() -> None:
             """This is safe to retry: the position passes a record only once that is handled."""
             self._save_if_due(listener, time.monotonic())  # Checkpoints go on during an outage.
-            if not (listener.ready(self) and self._learn_some(listener, stop)):
-                time.sleep(POLL_SECONDS)
+            if listener.ready(self) and self._learn_some(listener, stop):
+                self._busy_at = time.monotonic()
+            else:
+                is_idle = time.monotonic() - self._busy_at > IDLE_AFTER
+                time.sleep(IDLE_POLL_SECONDS if is_idle else POLL_SECONDS)
 
         try:
             with suppress(StoppedError):

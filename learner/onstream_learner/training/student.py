@@ -14,7 +14,7 @@ from onstream_core.errors import SettingError
 from onstream_core.networks.classifier import Classifier
 from onstream_learner.config.training import TrainingSettings
 from onstream_learner.state import State
-from onstream_learner.tensors import upload, with_rows
+from onstream_learner.tensors import BUILDING, upload, with_rows
 from onstream_learner.training import soap
 from onstream_learner.training.graph import Graphs
 from onstream_learner.training.rank import Rank
@@ -223,7 +223,7 @@ def uses_bfloat16(settings: TrainingSettings) -> bool:
 
 def seeded(seed: int, build: Callable[[], M]) -> M:
     """Build a module from `seed`, and leave torch's global generator as it was."""
-    with torch.random.fork_rng(devices=[]):
+    with BUILDING, torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         return build()
 

@@ -1,5 +1,6 @@
-"""`--camera`: publishes the frames of streams, devices and video files in which something changed.
+"""`--camera`: publishes each sensor's region of a stream, a device or a video, when it changes.
 
-A frame passes through `decoding`, `pictures` and `changes`, and `publishing` sends it. A live
-source's packets first wait in a `PacketBuffer`, which drops those that have grown old.
+`reading` decodes a camera once, `pictures` and `changes` make and choose its sensors' frames, and
+`publishing` sends them. A live source's packets first wait in a `PacketBuffer`, which drops those
+that have grown old.
 """

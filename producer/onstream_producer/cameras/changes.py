@@ -1,15 +1,19 @@
 """Chooses the frames that are worth an answer, by comparing small thumbnails."""
 
 import math
+from collections.abc import Mapping
+from typing import Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from onstream_core import images
+from onstream_core.wire.layout import Region
 from onstream_producer.cameras.decoding import TimedFrame
 from onstream_producer.cameras.pictures import Scaler
-from onstream_producer.settings import Crop, FrameSettings
+from onstream_producer.settings import FrameSettings
 
+K = TypeVar("K")
 Thumbnail = NDArray[np.float32]  # [height, width, 3], from 0 to 255
 
 THUMBNAIL_SIDE = 64  # Each of its pixels is the mean of many, which cancels a sensor's noise.
@@ -18,6 +22,7 @@ TOLERANCE = 16  # levels of 255 by which a thumbnail's pixel may differ and coun
 LIGHT_DRIFT = 0.1  # Light that changes by less than this share a second is not a change.
 SLIGHT = 0.25  # the share of `min_change` that counts as movement while a scene settles
 COMPARE_EVERY = 0.08  # seconds; just under the step of a camera at 10 frames a second
+STILL_AFTER, STILL_COMPARE_EVERY = 6, 0.18  # seconds
 ROUNDING = 1e-6  # seconds
 
 
@@ -37,7 +42,8 @@ class ChangeDetector:
 
     def is_due(self, seconds: float) -> bool:
         """Whether a frame at this time is worth the cost of a thumbnail."""
-        return seconds - self._previous_at >= min(COMPARE_EVERY, self._interval)
+        step = STILL_COMPARE_EVERY if seconds - self._kept_at > STILL_AFTER else COMPARE_EVERY
+        return seconds - self._previous_at >= min(step, self._interval)
 
     def keeps(self, thumbnail: Thumbnail, seconds: float) -> bool:
         previous, elapsed = self._previous, seconds - self._previous_at
@@ -69,25 +75,28 @@ class ChangeDetector:
 
 
 def _changed_share(one: Thumbnail, other: Thumbnail) -> float:
-    return float((np.abs(one - other).max(axis=2) > TOLERANCE).mean())
+    red, green, blue = (np.abs(one - other) > TOLERANCE).T
+    return float(np.count_nonzero(red | green | blue) / red.size)
 
 
-class FrameSelector:
-    """Applies the crop, the top rate and the change detector to one source's frames."""
+class FrameSelector(Generic[K]):
+    """Applies the top rate and a change detector to each region of one source's frames."""
 
-    def __init__(self, settings: FrameSettings, crop: Crop | None) -> None:
-        self._settings, self._detector = settings, ChangeDetector(settings)
-        self._small, self._large = Scaler(THUMBNAIL_SIDE, crop), Scaler(PICTURE_SIDE, crop)
+    def __init__(self, settings: FrameSettings) -> None:
+        self._settings, self._detectors = settings, dict[K, ChangeDetector]()
+        self._small, self._large = Scaler(THUMBNAIL_SIDE), Scaler(PICTURE_SIDE)
 
-    def select(self, timed: TimedFrame) -> bytes | None:
-        """Returns the frame as a JPEG file, or None to pass over it."""
-        frame, seconds = timed
-        if not self._detector.is_due(seconds):
-            return None
-        if not self._detector.keeps(np.asarray(self._small.picture(frame), np.float32), seconds):
-            return None
-        return images.encode(self._large.picture(frame), "JPEG")
+    def select(self, timed: TimedFrame, regions: Mapping[K, Region]) -> dict[K, bytes]:
+        """Returns a JPEG file of each region that is worth an answer."""
+        (frame, seconds), known = timed, self._detectors
+        detectors = {key: known.get(key) or ChangeDetector(self._settings) for key in regions}
+        self._detectors, due = detectors, [k for k in regions if detectors[k].is_due(seconds)]
+        thumbnails = zip(due, self._small.pictures(frame, [regions[k] for k in due]), strict=True)
+        kept = [k for k, t in thumbnails if detectors[k].keeps(np.asarray(t, np.float32), seconds)]
+        pictures = zip(kept, self._large.pictures(frame, [regions[k] for k in kept]), strict=True)
+        return {key: images.encode(picture, "JPEG") for key, picture in pictures}
 
-    def forget(self) -> None:
-        """Select the next frame whatever it shows, as when the last one could not be sent."""
-        self._detector = ChangeDetector(self._settings)
+    def forget(self, *keys: K) -> None:
+        """Select these regions, or all, from the next frame whatever it shows."""
+        for key in keys or [*self._detectors]:
+            del self._detectors[key]

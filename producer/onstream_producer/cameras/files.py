@@ -4,6 +4,7 @@ from collections.abc import Generator
 
 from onstream_producer.cameras.changes import FrameSelector
 from onstream_producer.cameras.decoding import VideoError, open_video
+from onstream_producer.cameras.pictures import region_of
 from onstream_producer.cameras.sources import Source
 from onstream_producer.settings import Crop, FrameSettings
 
@@ -12,11 +13,11 @@ def selected_frames(
     source: Source, settings: FrameSettings, crop: Crop | None
 ) -> Generator[tuple[float, bytes]]:
     """The frames that `--camera` would publish, each with its time in the video."""
-    selector = FrameSelector(settings, crop)
+    selector = FrameSelector[None](settings)
     try:
         with open_video(source) as video:
             for timed in video.recorded_frames():
-                if image := selector.select(timed):
+                for image in selector.select(timed, {None: region_of(crop, timed.frame)}).values():
                     yield timed.seconds, image
     except VideoError as error:
         raise VideoError(f"cannot use {source.name}: {error}") from None

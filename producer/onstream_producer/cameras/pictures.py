@@ -1,38 +1,58 @@
-"""Turns a decoded frame into an upright, cropped RGB picture."""
+"""Turns a decoded frame into upright RGB pictures of its regions."""
+
+from collections.abc import Iterator, Sequence
 
 import av
+import numpy as np
 from av.video.reformatter import VideoReformatter
 from PIL import Image
 
+from onstream_core.wire.layout import WHOLE, Region
 from onstream_producer.cameras.decoding import VideoError
 from onstream_producer.settings import Crop
 
 
 class Scaler:
-    """Makes pictures of at most `side` pixels each way. It shrinks first, which costs the least."""
+    """Makes pictures of at most `side` pixels each way.
 
-    def __init__(self, side: int, crop: Crop | None) -> None:
-        self._side, self._crop = side, crop
+    The frame is shrunk and converted once, as far as its smallest region allows.
+    """
+
+    def __init__(self, side: int) -> None:
+        self._side = side
         self._reformatter = VideoReformatter()  # keeps its tables from one frame to the next
 
-    def picture(self, frame: av.VideoFrame) -> Image.Image:
-        full_width, full_height = upright_size(frame)
-        x, y, width, height = crop = self._crop or Crop(0, 0, full_width, full_height)
-        if x + width > full_width or y + height > full_height:
-            raise VideoError(
-                f"crop {crop} reaches outside its {full_width}×{full_height} picture: "
-                "give X,Y,WIDTH,HEIGHT in pixels"
-            )
-        scale = min(self._side / max(width, height), 1)
-
-        def scaled(length: int) -> int:
-            return max(round(length * scale), 1)
-
-        size = scaled(frame.width), scaled(frame.height)
+    def pictures(self, frame: av.VideoFrame, regions: Sequence[Region]) -> Iterator[Image.Image]:
+        if not regions:
+            return
+        width, height = upright_size(frame)
+        shortest = min(max(each.width * width, each.height * height) for each in regions)
+        scale = min(self._side / shortest, 1)
+        size = max(round(frame.width * scale), 1), max(round(frame.height * scale), 1)
         small = self._reformatter.reformat(frame, *size, "rgb24", interpolation="AREA", threads=1)
-        upright = Image.fromarray(small.to_ndarray()).rotate(frame.rotation, expand=True)
-        left, top = int(x * scale), int(y * scale)
-        return upright.crop((left, top, left + scaled(width), top + scaled(height)))
+        upright = np.rot90(small.to_ndarray(), round(frame.rotation / 90))
+        for x, y, across, down in regions:
+            rows, columns = _span(y, down, upright.shape[0]), _span(x, across, upright.shape[1])
+            picture = Image.fromarray(upright[rows, columns])
+            picture.thumbnail((self._side, self._side), Image.Resampling.BOX)
+            yield picture
+
+
+def _span(start: float, length: float, pixels: int) -> slice:
+    first = min(round(start * pixels), pixels - 1)
+    return slice(first, first + max(round(length * pixels), 1))
+
+
+def region_of(crop: Crop | None, frame: av.VideoFrame) -> Region:
+    if not crop:
+        return WHOLE
+    width, height = upright_size(frame)
+    if crop.x + crop.width > width or crop.y + crop.height > height:
+        raise VideoError(
+            f"crop {crop} reaches outside its {width}×{height} picture: "
+            "give X,Y,WIDTH,HEIGHT in pixels"
+        )
+    return Region(crop.x / width, crop.y / height, crop.width / width, crop.height / height)
 
 
 def upright_size(frame: av.VideoFrame) -> tuple[int, int]:

@@ -1,133 +1,124 @@
-"""Publishes each camera's frames, on a thread of its own, and reconnects a camera that is lost."""
+"""Runs each camera on a thread of its own, follows the layout, and says how the cameras are."""
 
-import logging
+import math
+import socket
 import threading
 import time
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from contextlib import closing
+from contextlib import closing, suppress
 
-from onstream_core import images
-from onstream_core.bus import Bus, open_bus
-from onstream_core.errors import BusError
-from onstream_core.outages import RETRY_SECONDS, OutageLog
+from onstream_core.bus import Bus, BusConfig, open_bus
+from onstream_core.bus.tail import Tail
+from onstream_core.errors import BusDownError, BusError
+from onstream_core.outages import REFUSAL_PAUSE, OutageLog, StoppedError, retry_until_bus_returns
+from onstream_core.wire.cameras import CameraStatus, Heartbeat
 from onstream_core.wire.frames import Frame
+from onstream_core.wire.layout import DEFAULT, Layout
 from onstream_core.wire.messages import Topic
-from onstream_producer.cameras.changes import FrameSelector
-from onstream_producer.cameras.decoding import LoginError, TimedFrame, Video, VideoError, open_video
 from onstream_producer.cameras.files import selected_frames
-from onstream_producer.cameras.live import live_frames
-from onstream_producer.cameras.pictures import upright_size
-from onstream_producer.cameras.sources import Source, parse_sources
-from onstream_producer.settings import Crop, ProducerConfig
+from onstream_producer.cameras.reading import Reader
+from onstream_producer.cameras.sensing import Outlets, Sensors
+from onstream_producer.cameras.sources import parse_sources
+from onstream_producer.settings import ProducerConfig
 
-RECONNECT_SECONDS = 1.0
-REFUSED_SECONDS = 60.0  # Many cameras lock an account after a few wrong logins in a row.
-MAX_GAP = 10.0  # seconds to wait where a recording was paused
-POLL_SECONDS = 0.1
-
-log = logging.getLogger(__name__)
+POLL_SECONDS = 0.2
+HEARTBEAT_SECONDS = 2.0
+NEW_FOR = 30.0  # seconds
 
 
 class Cameras:
-    """Checks the sources when it is built. A live one need not be reachable yet."""
+    """Checks the sources when it is built. A live one need not be reachable yet.
 
-    def __init__(self, config: ProducerConfig) -> None:
-        self._config, sources = config, parse_sources(config.cameras.camera)
+    Each camera's own sensor is answered by `classifier`.
+    """
+
+    def __init__(self, config: ProducerConfig, classifier: str = DEFAULT) -> None:
+        self._config, self._classifier = config, classifier
+        sources = parse_sources(config.cameras.camera)
         self._cropped = [*zip(sources, config.frames.crops(len(sources)), strict=True)]
         for source, crop in self._cropped:
             if source.kind == "file":
                 with closing(selected_frames(source, config.frames, crop)) as frames:
                     next(frames)
 
-    def run(self, stop: threading.Event) -> None:
-        """Returns when told to stop, or when every source was a recording and has ended."""
-        ending = threading.Event()
-        with open_bus(self._config) as bus, ThreadPoolExecutor(len(self._cropped)) as pool:
-            cameras = [Camera(*cropped, self._config, bus, ending) for cropped in self._cropped]
-            running = {pool.submit(camera.run) for camera in cameras}
-            try:
-                while running and not stop.is_set():
-                    ended, running = wait(running, POLL_SECONDS, FIRST_EXCEPTION)
-                    for future in ended:
-                        future.result()
-            finally:
-                ending.set()
+    def run(self, stop: threading.Event, *, outlasts_recordings: bool = False) -> None:
+        """Returns when told to stop or, by default, once all were recordings that have ended."""
+        config, ending = self._config, threading.Event()
+        with open_bus(config) as bus, Outlets(config) as outlets, suppress(StoppedError):
+            link, cameras = Link(bus, outlets), {}
+            retry_until_bus_returns(link.read_layout, stop, "camera reader")
+            for source, crop in self._cropped:
+                sensors = Sensors(source.name, crop, self._classifier, config, outlets)
+                reader = Reader(source, sensors, ending, loops=config.stream.loop)
+                cameras[source.name] = reader, sensors
+            with ThreadPoolExecutor(len(cameras)) as pool:
+                running = {pool.submit(reader.run) for reader, _ in cameras.values()}
+                try:
+                    while (running or outlasts_recordings) and not stop.is_set():
+                        time.sleep(POLL_SECONDS)
+                        ended, running = wait(running, 0, FIRST_EXCEPTION)
+                        for future in ended:
+                            future.result()
+                        link.exchange(cameras)
+                finally:
+                    ending.set()
 
 
-class Camera:
-    def __init__(
-        self,
-        source: Source,
-        crop: Crop | None,
-        config: ProducerConfig,
-        bus: Bus,
-        stop: threading.Event,
-    ) -> None:
-        self._source, self._config, self._bus, self._stop = source, config, bus, stop
-        self._selector = FrameSelector(config.frames, crop)
-        self._title = f"camera {source.name}"
-        self._bus_outage = OutageLog(
-            f"No frames are sent from {self._title}.", f"{self._title} can use the bus again"
-        )
-        self._state = ""
+class Link:
+    """The reader's use of `layout` and `cameras`. If Kafka refuses them, frames are still sent."""
 
-    def run(self) -> None:
-        while not self._stop.is_set():
-            pause = RECONNECT_SECONDS
-            try:
-                with open_video(self._source) as video:
-                    if self._source.kind != "file" and not video.is_recording:
-                        self._follow(video)
-                    elif self._play(video) and not self._config.stream.loop:
-                        self._tell("has ended")
-                        return
-            except VideoError as error:
-                if self._source.kind == "file":  # Another try would only repeat its first frames.
-                    self._tell(f"cannot be read: {error}")
-                    return
-                pause = REFUSED_SECONDS if isinstance(error, LoginError) else pause
-                self._tell(f"cannot be read: {error}. Trying again every {pause:g} s")
-            self._stop.wait(pause)
+    def __init__(self, bus: Bus, outlets: Outlets) -> None:
+        self._bus, self._outlets, self._layouts = bus, outlets, Tail(bus, Layout)
+        self._refusal, self._refused_at = OutageLog("No sensor has a state."), -math.inf
+        self._told: object = None
+        self._started_at = time.monotonic()
+        self._told_at, self._pictures = -math.inf, dict[str, Frame | None]()
 
-    def _play(self, video: Video) -> bool:
-        """Plays a recording at its own speed, and waits for the bus. False if it was stopped."""
-        seconds, previous = time.monotonic(), 0.0
-        for frame, position in video.recorded_frames():
-            seconds, previous = seconds + min(position - previous, MAX_GAP), position
-            if self._stop.wait(seconds - time.monotonic()):
-                return False
-            if image := self._select(TimedFrame(frame, seconds)):
-                while not self._send(image, seconds):
-                    if self._stop.wait(RETRY_SECONDS):
-                        return False
-        return True
-
-    def _follow(self, video: Video) -> None:
-        """Returns when the stream ends. A frame that the bus does not take is dropped."""
-        with closing(live_frames(video, self._stop)) as frames:
-            for timed in frames:
-                if (image := self._select(timed)) and not self._send(image, timed.seconds):
-                    self._selector.forget()
-                    self._stop.wait(RETRY_SECONDS)
-
-    def _select(self, timed: TimedFrame) -> bytes | None:
-        image = self._selector.select(timed)
-        self._tell("shows {}×{} pixels".format(*upright_size(timed.frame)))
-        return image and images.fit_record(image, self._config.limits)
-
-    def _send(self, image: bytes, seconds: float) -> bool:
-        name, taken = self._source.name, round(time.time() - time.monotonic() + seconds, 3)
-        frame = Frame(f"{name}-{taken * 1000:.0f}", image, name, taken)
+    def read_layout(self) -> None:
         try:
-            self._bus.publish(Topic.FRAMES, [frame.record()])
+            self._outlets.follow(self._layouts.latest() or self._outlets.layout)
+        except BusDownError:
+            raise
         except BusError as error:
-            self._bus_outage.note(error)
-            return False
-        self._bus_outage.end()
-        return True
+            self._note_refusal(error)
 
-    def _tell(self, state: str) -> None:
-        """Logs a state once, however long it lasts."""
-        if state != self._state:
-            self._state = state
-            log.warning("%s %s", self._title, state)
+    def exchange(self, cameras: dict[str, tuple[Reader, Sensors]]) -> None:
+        if time.monotonic() - self._refused_at < REFUSAL_PAUSE:
+            return
+        try:
+            self.read_layout()
+            self._send_pictures({name: sensors.picture for name, (_, sensors) in cameras.items()})
+            self._send_heartbeat({name: reader.status() for name, (reader, _) in cameras.items()})
+        except BusDownError:  # The cameras report it.
+            pass
+        except BusError as error:
+            self._note_refusal(error)
+
+    def _send_pictures(self, pictures: dict[str, Frame | None]) -> None:
+        new = (each for name, each in pictures.items() if each is not self._pictures.get(name))
+        if records := [picture.record() for picture in new if picture]:
+            self._bus.publish(Topic.CAMERAS, records)
+        self._pictures = pictures
+
+    def _send_heartbeat(self, cameras: dict[str, CameraStatus]) -> None:
+        """At once, unless only the sensors' latest frames have changed."""
+        news = [
+            (status.size, status.error, {name: sent.first for name, sent in status.sent.items()})
+            for status in cameras.values()
+        ]
+        if news != self._told or time.monotonic() - self._told_at >= HEARTBEAT_SECONDS:
+            is_new = time.monotonic() - self._started_at < NEW_FOR
+            self._bus.send(Heartbeat(host=socket.gethostname(), is_new=is_new, cameras=cameras))
+            self._told, self._told_at = news, time.monotonic()
+
+    def _note_refusal(self, error: BusError) -> None:
+        self._refusal.note(error)
+        self._refused_at = time.monotonic()
+
+
+def say_there_are_none(config: BusConfig, stop: threading.Event) -> None:
+    """So that the API forgets the cameras that this machine had before."""
+    deadline = time.monotonic() + NEW_FOR
+    with suppress(BusError), open_bus(config) as bus:
+        while not stop.wait(HEARTBEAT_SECONDS) and time.monotonic() < deadline:
+            bus.send(Heartbeat(host=socket.gethostname(), is_new=True, cameras={}))

@@ -8,6 +8,7 @@ from typing import Literal
 from urllib.parse import urlsplit
 
 from onstream_core.errors import DataError, SettingError
+from onstream_core.wire.records import normal_form
 from onstream_producer.readers.files import printable
 from onstream_producer.readers.sources import DEMO
 
@@ -47,7 +48,7 @@ def parse_sources(given: str | list[str] | None) -> list[Source]:
     sources: dict[str, Source] = {}
     for number, text in enumerate(map(str.strip, texts), 1):
         source = _parse(text, number)
-        name = source.name[:MAX_NAME_LENGTH]
+        name = normal_form(source.name[:MAX_NAME_LENGTH])
         while name in sources:
             name += f"-{number}"
         sources[name] = replace(source, name=name)

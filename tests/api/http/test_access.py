@@ -20,7 +20,7 @@ def guarded_requests(api):
 def test_routes_that_change_state_or_show_images_need_the_token(bus, storage, model):
     api = Api(bus, storage, token="s3cret")
     api.announce(1, model)
-    assert len(guarded_requests(api)) == 20
+    assert len(guarded_requests(api)) == 26
     for request in guarded_requests(api):
         for wrong in "", "Bearer", "Bearer s3cre", "Basic s3cret", "Bearer sécret".encode():
             assert api.request(*request, headers={"Authorization": wrong}).status_code == 401

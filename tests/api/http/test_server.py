@@ -284,7 +284,7 @@ def test_a_stream_gives_the_answers_from_its_start_on_and_outlasts_the_deadlines
     asked = api.api.post("/predict", content=BLUE).json()
     same = {name: asked[name] for name in ("label", "confidence", "verdict", "novelty")}
     assert answer.pop("time") > answer.pop("taken") == 7.5
-    assert answer == {"id": "a\N{CAT}", "camera": "belt", "model_version": 1} | same
+    assert answer == {"id": "a\N{CAT}", "camera": "belt", "sensor": None, "model_version": 1} | same
 
 
 def test_a_quiet_stream_sends_comments(serve, monkeypatch):

@@ -6,7 +6,7 @@ import pytest
 
 import support
 from api_client import BLUE, Api
-from onstream_api.monitoring import answer_feed
+from onstream_api.monitoring import views
 from onstream_core.wire.frames import Frame
 from onstream_core.wire.messages import Topic
 from onstream_core.wire.records import Record
@@ -29,22 +29,23 @@ def test_every_replica_shows_each_cameras_newest_frame(api, bus, storage, model)
     assert (belt["name"], belt["id"], belt["label"], belt["time"]) == ("belt", "new", "blue", 9)
     assert (belt["verdict"], 1 / 3 < belt["confidence"] <= 1) == ("unsure", True)
     assert door.pop("image").startswith("data:image/jpeg;base64,")
-    no_answer = dict.fromkeys(["label", "confidence", "verdict"])
+    no_answer = dict.fromkeys(["label", "confidence", "verdict", "online", "error", "size"])
     assert door == {"name": "door", "id": "early", "time": 5} | no_answer
 
 
 def test_a_camera_whose_clock_is_set_back_is_still_shown(api, monkeypatch):
-    monkeypatch.setattr(answer_feed, "REORDERED_WITHIN", 0)
+    monkeypatch.setattr(views, "REORDERED_WITHIN", 0)
     api.poll()
     for name, taken in ("before", time.time()), ("after", 1):
         api.answer(Frame(name, BLUE, "belt", taken))
     assert [camera["id"] for camera in cameras(api)] == ["after"]
 
 
-def test_only_the_cameras_that_were_heard_last_are_kept(api):
+def test_only_the_cameras_that_were_heard_last_are_kept(api, monkeypatch):
+    monkeypatch.setattr(views, "MAX_VIEWS", 4)
     api.poll()
-    api.answer(*(Frame("", BLUE, f"{n:02}") for n in [*range(32), 0, 32]))
-    assert [int(camera["name"]) for camera in cameras(api)] == [0, *range(2, 33)]
+    api.answer(*(Frame("", BLUE, f"{n:02}") for n in [*range(4), 0, 4]))
+    assert [int(camera["name"]) for camera in cameras(api)] == [0, 2, 3, 4]
 
 
 @pytest.mark.parametrize("hiding", [{"shown_samples": 0}, {"record_predictions": False}])

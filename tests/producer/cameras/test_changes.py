@@ -5,6 +5,7 @@ import pytest
 import videos
 from onstream_producer.cameras.changes import FrameSelector
 from onstream_producer.cameras.decoding import TimedFrame
+from onstream_producer.cameras.pictures import region_of
 from onstream_producer.settings import Crop, FrameSettings
 
 RNG = np.random.default_rng(0)
@@ -19,9 +20,13 @@ def with_box(left, side=32, colour=255):
 
 def selected(pictures, crop=None, **settings):
     """The numbers of the pictures that are selected, at ten pictures a second."""
-    selector = FrameSelector(FrameSettings(**settings), crop)
+    selector = FrameSelector(FrameSettings(**settings))
     frames = (av.VideoFrame.from_ndarray(p.clip(0, 255).astype(np.uint8)) for p in pictures)
-    return [n for n, frame in enumerate(frames) if selector.select(TimedFrame(frame, n / 10))]
+    return [
+        n
+        for n, frame in enumerate(frames)
+        if selector.select(TimedFrame(frame, n / 10), {"it": region_of(crop, frame)})
+    ]
 
 
 def test_a_sensor_s_noise_is_no_change():
@@ -37,6 +42,11 @@ def test_light_that_changes_slowly_is_no_change_but_an_object_in_it_is(end):
 def test_a_sudden_change_is_selected_at_once_and_only_once():
     for changed in with_box(64), SCENE * 0.5:
         assert selected([SCENE] * 10 + [changed] * 20) == [0, 10]
+
+
+def test_a_scene_that_has_long_been_still_is_looked_at_half_as_often():
+    pictures = [SCENE] * 71 + [with_box(64)] * 5
+    assert (selected(pictures), selected(pictures, max_fps=10)) == ([0, 72], [0, 71])
 
 
 def test_another_colour_of_the_same_brightness_is_a_change():

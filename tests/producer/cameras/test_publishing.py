@@ -13,22 +13,15 @@ from commands import wait_for
 from onstream_core.bus.embedded import EmbeddedBus
 from onstream_core.errors import BusDownError
 from onstream_core.wire.messages import Topic
-from onstream_producer.cameras import decoding, publishing
+from onstream_producer.cameras import decoding, reading
 from onstream_producer.cameras.publishing import Cameras
 from onstream_producer.settings import ProducerConfig
 
 
 @pytest.fixture(autouse=True)
 def no_long_pauses(monkeypatch):
-    monkeypatch.setattr(publishing, "RECONNECT_SECONDS", 0.02)
-    monkeypatch.setattr(publishing, "RETRY_SECONDS", 0.02)
-
-
-@pytest.fixture
-def camera():
-    with videos.HttpCamera("admin:hunter2/@") as camera:
-        camera.url = f"http://admin:hunter2%2F%40@127.0.0.1:{camera.server_port}"
-        yield camera
+    monkeypatch.setattr(reading, "RECONNECT_SECONDS", 0.02)
+    monkeypatch.setattr(reading, "RETRY_SECONDS", 0.02)
 
 
 @pytest.fixture
@@ -80,7 +73,7 @@ def test_videos_are_played_side_by_side_each_with_its_name_crop_and_times(place,
 
 
 def test_a_long_gap_in_a_recording_is_cut_short(place, bus, tmp_path, monkeypatch):
-    monkeypatch.setattr(publishing, "MAX_GAP", 0.1)
+    monkeypatch.setattr(reading, "MAX_GAP", 0.1)
     with av.open(tmp_path / "a.mkv", "w") as video:
         stream = video.add_stream("mpeg4", 1, width=64, height=48)
         for seconds, colour in (0, "red"), (3000, "blue"):

@@ -13,14 +13,19 @@ export const QUEUED = "Saved. The learner has not reached it yet.";
 export const isQueued = ({ outcome }) => outcome === "queued";
 
 /** The server's record of an action, or null while it has none. Without a library it is undefined. */
-export async function findAction(id) {
+export async function findAction(id, base = "") {
   if (status.samples === null) return undefined;
-  return get(path("actions", id)).catch((error) => (error.status === 404 ? null : Promise.reject(error)));
+  return get(path(`${base}actions`, id)).catch((error) => (error.status === 404 ? null : Promise.reject(error)));
 }
 
 /** The page makes up the id, so it can ask about a write whose reply never came. */
 export class Action {
   id = newId();
+
+  /** `base` is the address of its classifier, if that may not be the page's own. */
+  constructor(base = "") {
+    this.base = base;
+  }
 
   write(method, route, body, query = {}) {
     return call(method, route, { ...query, action: this.id }, body);
@@ -105,46 +110,46 @@ export function report(notice, sent, { start = "", words = (found) => `${inWords
   }
 
   notice.follow(async () => {
-    const found = await findAction(action.id).catch(() => undefined);
+    const found = await findAction(action.id, action.base).catch(() => undefined);
     const hasEffect = found && found.state !== "refused";
     const isWaiting = hasEffect && found.state === "queued" && (wasQueued || !status.learner_alive);
     const problems = shortfall(sent, found);
     const kept = hasEffect && found.kind === "remove" && replies.find(({ detail }) => detail)?.detail;
-    const text = [start, hasEffect ? words(found) : fromReplies(found), kept && sentence(kept), isWaiting && "The learner has not reached it yet.", ...problems, hasEffect && pinWarning()];
+    const text = [start, hasEffect ? words(found) : fromReplies(found), kept && sentence(kept), isWaiting && "The learner has not reached it yet.", ...problems, hasEffect && !action.base && pinWarning()];
     return {
       text: text.filter(Boolean).join(" "),
-      actions: found?.undoable ? { Undo: () => undoAndReport(notice, action.id).then(onundo) } : {},
+      actions: found?.undoable ? { Undo: () => undoAndReport(notice, action.id, action.base).then(onundo) } : {},
       bad: problems.length > 0,
       isFinal: !wasCut && found !== undefined && (found ? found.state !== "queued" : !wasQueued),
     };
   });
 }
 
-export const undo = (id) => call("POST", path("actions", id, "/undo"));
+export const undo = (id, base = "") => call("POST", path(`${base}actions`, id, "/undo"));
 
-async function changedSince({ id, label, detail }) {
-  const file = id && label != null && (await get(path("images", id)).catch(() => null));
+async function changedSince({ id, label, detail }, base) {
+  const file = id && label != null && (await get(path(`${base}images`, id)).catch(() => null));
   const text = label == null ? `a photo (${detail})` : [id ? "now " : "the class ", name(quoted(label))];
   return html("span", { class: "changed", "data-key": newId() }, file && picture(file, "A photo"), html("span", {}, text));
 }
 
 /** The content of a notice about an undo's reply. */
-export async function undoInWords(reply) {
+export async function undoInWords(reply, base = "") {
   const { restored, changed, detail } = reply;
   if (isQueued(reply)) return QUEUED;
   if (!changed.length) return !restored && detail ? sentence(detail) : "Undone.";
   return [
     restored ? "Undone, except for what was changed again since: " : "Not undone, because this was changed again since: ",
-    await Promise.all(changed.slice(0, MAX_NAMED).map(changedSince)),
+    await Promise.all(changed.slice(0, MAX_NAMED).map((one) => changedSince(one, base))),
     changed.length > MAX_NAMED && `and ${formatCount(changed.length - MAX_NAMED)} more`,
   ];
 }
 
 /** An undo that fails keeps its button. */
-export async function undoAndReport(notice, id) {
+export async function undoAndReport(notice, id, base = "") {
   try {
-    notice.say(await undoInWords(await undo(id)));
+    notice.say(await undoInWords(await undo(id, base), base));
   } catch (error) {
-    notice.fail(error, error.isRefusal ? {} : { Undo: () => undoAndReport(notice, id) });
+    notice.fail(error, error.isRefusal ? {} : { Undo: () => undoAndReport(notice, id, base) });
   }
 }

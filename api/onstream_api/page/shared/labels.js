@@ -18,14 +18,14 @@ export function matching(typed) {
   return (label) => words.every((word) => fold(label).includes(word));
 }
 
-function suggestions(typed) {
+function suggestions(typed, classes) {
   const begins = (label) => fold(label).startsWith(fold(typed));
-  const found = typed ? status.classes.filter(matching(typed)) : [];
+  const found = typed ? classes.filter(matching(typed)) : [];
   return found.sort((a, b) => begins(b) - begins(a) || a.length - b.length).slice(0, MAX_SUGGESTIONS);
 }
 
 /** A combobox. A `datalist` would cut long names off. `onpick` is called when a suggestion is chosen. */
-export function labelField(description, { value = "", onpick = () => {}, ...attributes } = {}) {
+export function labelField(description, { value = "", onpick = () => {}, known = () => status.classes, ...attributes } = {}) {
   const id = `suggestions-${++fields}`;
   const list = html("ul", { id, role: "listbox", "aria-label": "Known classes", hidden: true });
   const input = html("input", {
@@ -60,7 +60,7 @@ export function labelField(description, { value = "", onpick = () => {}, ...attr
     onpick();
   }
 
-  input.addEventListener("input", () => show(suggestions(input.value.trim())));
+  input.addEventListener("input", () => show(suggestions(input.value.trim(), known())));
   input.addEventListener("blur", () => show([]));
   input.addEventListener("keydown", (event) => {
     if (!options.length || event.isComposing) return;
@@ -98,11 +98,11 @@ export function labelForm(description, verb, onlabel, { submitsOnPick = false, .
  * The label to use for what was typed, or null. It asks first if a new name is close to a class other
  * than `besides`, or differs only in case or separators from a label that is `coming` in the same batch.
  */
-export async function checkedLabel(label, { besides = null, coming = [] } = {}) {
+export async function checkedLabel(label, { besides = null, coming = [], base = "" } = {}) {
   if (coming.includes(label)) return label;
   const letters = (text) => text.toLowerCase().replace(/[\s_.-]+/g, "");
   const twins = status.classes.includes(label) ? [] : coming.filter((other) => letters(other) === letters(label));
-  const similar = [...new Set([...twins, ...(await get("classes/similar", { label }))])].filter((known) => known !== besides);
+  const similar = [...new Set([...twins, ...(await get(`${base}classes/similar`, { label }))])].filter((known) => known !== besides);
   if (!similar.length) return label;
   return ask(`${quoted(label)} is not a class yet`, (answer) => [
     html("p", {}, twins.length ? "Other photos on the list have nearly the same label." : "Did you mean a class that is already there?"),

@@ -22,6 +22,9 @@ export const tag = (text, kind = "") => html("span", { class: `tag ${kind}` }, t
 
 export const verdictTag = (verdict) => tag(verdict, verdict);
 
+/** Nothing for a camera that another program reads. */
+export const cameraTag = ({ online }) => online != null && (online ? tag("online", "sure") : tag("offline", "unknown"));
+
 export function bar(...shares) {
   const parts = shares.map((share) => {
     const part = html("i");

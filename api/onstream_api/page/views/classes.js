@@ -2,6 +2,7 @@
 
 import { pinWarning, report as reportAction, send } from "../shared/actions.js";
 import { get } from "../shared/api.js";
+import { chooseClassifier } from "../shared/classifiers.js";
 import { html, render } from "../shared/dom.js";
 import { byName, counted, formatCount, interval, percent, quoted } from "../shared/format.js";
 import { checkedLabel, labelForm, matching } from "../shared/labels.js";
@@ -140,5 +141,6 @@ export function classes(_, signal) {
     show();
   });
 
-  return [card("Classes", search, table), advice];
+  const another = html("p", { class: "row note" }, "Another question needs classes of its own.", button("Classifiers…", () => toast.attempt(chooseClassifier)));
+  return [card("Classes", search, table, another), advice];
 }

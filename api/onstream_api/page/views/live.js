@@ -4,9 +4,9 @@ import { askPanel } from "../live/ask.js";
 import { charts } from "../live/charts.js";
 import { memoryTable } from "../live/memory.js";
 import { get } from "../shared/api.js";
-import { html, render } from "../shared/dom.js";
-import { accuracyNeeds, counted, duration, formatCount, ifShare, interval, percent } from "../shared/format.js";
-import { link, name, note, verdictTag } from "../shared/parts.js";
+import { byId, html, render } from "../shared/dom.js";
+import { accuracyNeeds, counted, duration, formatCount, ifShare, interval, percent, sentence } from "../shared/format.js";
+import { cameraTag, link, name, note, verdictTag } from "../shared/parts.js";
 import { thumbnail } from "../shared/pictures.js";
 import { poll, status } from "../shared/polling.js";
 
@@ -35,6 +35,7 @@ function firstSteps() {
     html(
       "ol",
       {},
+      !byId("sensors-tab").hidden && step(link("sensors", {}, "Tell a sensor what it sees"), "Draw one on a camera's picture for each question, and name what it shows."),
       waiting
         ? step(link("review", {}, `Label the ${counted(waiting, "waiting photo")}`), "The model learns from the first label on.")
         : step(link("teach", {}, "Teach it some photos"), "Drop a folder for each class. Ten photos of each are a good start."),
@@ -44,14 +45,17 @@ function firstSteps() {
   ];
 }
 
-const cameraTile = ({ name: camera, image, label, confidence, verdict, time }) =>
-  html(
+function cameraTile(camera) {
+  const { name: its, image, id, label, confidence, verdict, time, online, error } = camera;
+  const answer = label == null ? "No model yet" : [verdictTag(verdict), " ", name(label), ` ${percent(confidence)}`];
+  return html(
     "li",
-    { "data-key": camera },
-    thumbnail(image, `The newest frame of ${camera}`),
-    html("p", {}, label == null ? "No model yet" : [verdictTag(verdict), " ", name(label), ` ${percent(confidence)}`]),
-    note(name(camera), `, ${new Date(1000 * time).toLocaleTimeString()}`),
+    { "data-key": its, class: error && "stale" },
+    id && thumbnail(image, `The newest frame of ${its}`),
+    html("p", {}, error ? [cameraTag(camera), " ", sentence(error)] : id ? answer : cameraTag(camera)),
+    note(name(its), time && `, ${new Date(1000 * time).toLocaleTimeString()}`, online != null && [" · ", link("sensors", {}, "Its sensors")]),
   );
+}
 
 export function live(_, signal) {
   const [begin, scores] = [html("section", { id: "begin", hidden: true }), html("dl", { id: "scores" })];

@@ -1,0 +1,1 @@
+"""Where the sensors' states go: to MQTT, for Home Assistant, and to webhooks."""

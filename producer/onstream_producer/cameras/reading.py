@@ -1,0 +1,95 @@
+"""Reads one camera, and reconnects it when it is lost."""
+
+import logging
+import threading
+import time
+from contextlib import closing
+
+from onstream_core.outages import RETRY_SECONDS
+from onstream_core.wire.cameras import CameraStatus
+from onstream_producer.cameras.decoding import LoginError, TimedFrame, Video, VideoError, open_video
+from onstream_producer.cameras.live import live_frames
+from onstream_producer.cameras.pictures import upright_size
+from onstream_producer.cameras.sensing import Sensors
+from onstream_producer.cameras.sources import Source
+
+# In seconds:
+RECONNECT_SECONDS = 1.0
+REFUSED_SECONDS = 60.0  # Many cameras lock an account after a few wrong logins in a row.
+MAX_GAP = 10.0  # to wait where a recording was paused
+STALLED_AFTER = 15.0  # without a frame, though packets may still come
+
+log = logging.getLogger(__name__)
+
+
+class Reader:
+    def __init__(
+        self, source: Source, sensors: Sensors, stop: threading.Event, *, loops: bool
+    ) -> None:
+        self._source, self._sensors, self._stop, self._loops = source, sensors, stop, loops
+        self._size: tuple[int, int] | None = None
+        self._error: str | None = None
+        self._seen_at, self._logged = time.monotonic(), ""
+
+    def status(self) -> CameraStatus:
+        """Any thread may call this."""
+        size, error = self._size, self._error
+        if not error and time.monotonic() - self._seen_at > STALLED_AFTER:
+            error = f"it has sent no usable frame for {STALLED_AFTER:g} s"
+        own, sent = self._sensors.own, self._sensors.sent
+        return CameraStatus(own=own, size=None if error else size, error=error, sent=sent)
+
+    def run(self) -> None:
+        while not self._stop.is_set():
+            pause = RECONNECT_SECONDS
+            try:
+                with open_video(self._source) as video:
+                    if self._source.kind != "file" and not video.is_recording:
+                        self._follow(video)
+                    elif self._play(video) and not self._loops:
+                        self._go_offline("its recording has ended", "has ended")
+                        return
+            except VideoError as error:
+                if self._source.kind == "file":  # Another try would only repeat its first frames.
+                    self._go_offline(str(error), f"cannot be read: {error}")
+                    return
+                pause = REFUSED_SECONDS if isinstance(error, LoginError) else pause
+                again = f"Trying again every {pause:g} s"
+                self._go_offline(str(error), f"cannot be read: {error}. {again}")
+            self._stop.wait(pause)
+
+    def _play(self, video: Video) -> bool:
+        """Plays a recording at its own speed, and waits for the bus. False if it was stopped."""
+        seconds, previous = time.monotonic(), 0.0
+        for frame, position in video.recorded_frames():
+            seconds, previous = seconds + min(position - previous, MAX_GAP), position
+            if self._stop.wait(seconds - time.monotonic()):
+                return False
+            while not self._take(TimedFrame(frame, seconds)):
+                if self._stop.wait(RETRY_SECONDS):
+                    return False
+        return True
+
+    def _follow(self, video: Video) -> None:
+        """Returns when the stream ends. A frame that the bus does not take is dropped."""
+        with closing(live_frames(video, self._stop)) as frames:
+            for timed in frames:
+                if not self._take(timed):
+                    self._stop.wait(RETRY_SECONDS)
+
+    def _take(self, timed: TimedFrame) -> bool:
+        is_sent = self._sensors.send(timed)
+        self._size, self._error, self._seen_at = upright_size(timed.frame), None, time.monotonic()
+        self._tell("shows {}×{} pixels".format(*self._size))
+        return is_sent
+
+    def _go_offline(self, error: str, line: str) -> None:
+        self._error = error
+        self._sensors.start_anew()
+        self._tell(line)
+
+    def _tell(self, line: str) -> None:
+        """Logs a state once, however long it lasts."""
+        if line != self._logged:
+            self._logged = line
+            log.warning("camera %s %s", self._source.name, line)
