@@ -15,6 +15,7 @@ from onstream_core.errors import BusDownError
 from onstream_core.images.budget import return_large_blocks_when_freed
 from onstream_core.library.following import Follower
 from onstream_core.library.reading import open_library, require
+from onstream_core.networks.classifier import BUILDING
 from onstream_core.outages import StoppedError, retry_until_bus_returns
 from onstream_core.snapshots.store import SnapshotStore
 from onstream_core.wire.messages import Report
@@ -35,7 +36,6 @@ from onstream_learner.resolving import FREE_ON_RESUME, HARDWARE, describe, resol
 from onstream_learner.runtime import restoring
 from onstream_learner.runtime.loop import Loop
 from onstream_learner.runtime.reader import SamplesLog
-from onstream_learner.tensors import BUILDING
 
 SHARED_SETTINGS = (HARDWARE | FREE_ON_RESUME) - {"preset"}
 

@@ -1,6 +1,5 @@
 """Small tensor operations. None of them makes the host wait for the device."""
 
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -8,9 +7,6 @@ from typing import Any
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-
-# Held while networks are built, since the learners of one process share torch's global generator.
-BUILDING = threading.RLock()
 
 
 def upload(array: NDArray[Any], device: torch.device) -> Tensor:

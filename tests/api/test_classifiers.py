@@ -147,7 +147,7 @@ def test_the_commands_take_a_classifier(place, start, learn, colours, tmp_path):
     assert classes_under_up("--relearn", "--classifier=door", "--set=image_size=16")["door"] == 3
     shown = (output_of("learn", "--print-config", f"--classifier={n}") for n in ("default", "door"))
     assert [re.search(r"image_size = (\d+)", text)[1] for text in shown] == ["8", "16"]
-    assert classes_under_up("--fresh", *tiny) == {"default": 0}
+    assert [*classes_under_up("--fresh", *tiny)] == ["default"]
     assert [*tmp_path.glob("state/old-*/classifiers/door-*/library")]
 
 

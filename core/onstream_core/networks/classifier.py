@@ -1,5 +1,6 @@
 """The built-in backbones and heads, and the classifier that joins one of each."""
 
+import threading
 from collections.abc import Callable
 from functools import partial
 from typing import Self
@@ -15,6 +16,8 @@ MASKED = -1e4  # a logit that acts like −∞ in a softmax, but gives no NaN wh
 # A CPU repacks a convolution's weights for every pass, and does so slowly from channels-last. From
 # this many channels on, that costs more than the layout saves.
 WIDE = 256
+# Held while networks are built, since the threads of a process share torch's global generator.
+BUILDING = threading.RLock()
 
 
 def _conv_norm(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> list[nn.Module]:
@@ -104,12 +107,13 @@ class Classifier(nn.Module):
         cls, name: str, rows: int, head: str = "linear", blueprint: Blueprint | None = None
     ) -> Self:
         """Build a network with random weights."""
-        if name in BACKBONES:
-            backbone, features = BACKBONES[name]()
-        else:
-            kind = LayerFeatures if blueprint and "layers" in blueprint else Pretrained
-            features = _feature_count(backbone := kind(blueprint or describe(name)))
-        return cls(name, backbone, HEADS[head](features, rows))
+        with BUILDING:
+            if name in BACKBONES:
+                backbone, features = BACKBONES[name]()
+            else:
+                kind = LayerFeatures if blueprint and "layers" in blueprint else Pretrained
+                features = _feature_count(backbone := kind(blueprint or describe(name)))
+            return cls(name, backbone, HEADS[head](features, rows))
 
     @property
     def blueprint(self) -> Blueprint | None:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from onstream_core.networks.classifier import HEADS, Classifier
+from onstream_core.networks.classifier import BUILDING, HEADS, Classifier
 from onstream_core.networks.torch_model import Preprocessing, TorchModel
 from onstream_core.snapshots import archive
 
@@ -43,7 +43,9 @@ def unpack(tree: dict[str, Any], frozen_backbone: nn.Module | None) -> TorchMode
         network = _untrained(tree)
     else:
         rows, width = tree["weights"]["head.weight"].shape
-        network = Classifier(tree["backbone"], frozen_backbone, HEADS[tree["head"]](width, rows))
+        with BUILDING:
+            head = HEADS[tree["head"]](width, rows)
+        network = Classifier(tree["backbone"], frozen_backbone, head)
     weights = {name: torch.from_numpy(array) for name, array in tree["weights"].items()}
     network.load_state_dict(weights, strict=frozen_backbone is None)
     preprocessing = Preprocessing(**tree["preprocessing"])

@@ -15,6 +15,7 @@ from onstream_core.config.settings import MB
 from onstream_core.corrections.rules import Decision
 from onstream_core.doubt import copies
 from onstream_core.errors import BusError, SampleError, StateError
+from onstream_core.networks.classifier import BUILDING
 from onstream_core.outages import StoppedError, retry_until_bus_returns
 from onstream_core.wire.records import Entry, Sample
 from onstream_learner.config.service import LoopConfig
@@ -26,7 +27,7 @@ from onstream_learner.resolving import check_fit, resolve, resume, resume_experi
 from onstream_learner.runtime import ranks
 from onstream_learner.runtime.lookahead import Decoded, Lookahead
 from onstream_learner.runtime.reader import Log, Reader
-from onstream_learner.tensors import BUILDING, flushing_denormals
+from onstream_learner.tensors import flushing_denormals
 
 POLL_SECONDS, IDLE_POLL_SECONDS, IDLE_AFTER = 0.02, 0.1, 10
 # After a crash the learner reads the records since its checkpoint again, so Kafka must retain them.

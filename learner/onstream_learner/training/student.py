@@ -11,10 +11,10 @@ from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from onstream_core.errors import SettingError
-from onstream_core.networks.classifier import Classifier
+from onstream_core.networks.classifier import BUILDING, Classifier
 from onstream_learner.config.training import TrainingSettings
 from onstream_learner.state import State
-from onstream_learner.tensors import BUILDING, upload, with_rows
+from onstream_learner.tensors import upload, with_rows
 from onstream_learner.training import soap
 from onstream_learner.training.graph import Graphs
 from onstream_learner.training.rank import Rank

@@ -1,10 +1,14 @@
 """The network in training: its precision, its growing head and its served average."""
 
+from threading import Thread
+
 import pytest
 import torch
 
 import support
+from onstream_core.networks.classifier import Classifier
 from onstream_learner.methods import METHODS
+from onstream_learner.training.student import seeded
 
 
 @pytest.mark.parametrize("method", [name for name in METHODS if name != "frozen"])
@@ -70,3 +74,16 @@ def test_the_backbone_learns_at_its_share_of_the_rate():
 
     backbone, head = steps(1)
     assert steps(0.1) == pytest.approx([backbone / 10, head], rel=1e-3)
+
+
+def test_a_seed_gives_the_same_weights_while_another_thread_builds_a_network():
+    other = Thread(target=Classifier.untrained, args=("convnet", 1))
+
+    def build_after_the_other():
+        other.start()
+        other.join(0.2)
+        return torch.nn.Linear(2, 2)
+
+    disturbed = seeded(1, build_after_the_other)
+    other.join()
+    assert torch.equal(disturbed.weight, seeded(1, lambda: torch.nn.Linear(2, 2)).weight)
