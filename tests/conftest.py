@@ -13,6 +13,7 @@ from commands import Command
 from libraries import library_at
 from local_kafka import LocalKafka
 from local_postgres import LocalPostgres
+from onstream_api.review import queue
 from onstream_core.background import BackgroundJob
 from onstream_core.config.storage import Storage
 from onstream_core.wire.messages import Topic
@@ -193,5 +194,6 @@ def assessed():
 
 
 @pytest.fixture
-def api(bus, storage):
+def api(bus, storage, monkeypatch):
+    monkeypatch.setattr(queue, "CATCH_UP_FOR", 60)  # What it offers must not depend on the load.
     return Api(bus, storage)
