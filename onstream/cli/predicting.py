@@ -105,7 +105,8 @@ def _answers(
         return Answer(printable(str(path)), seconds, guesses, judge.look(outputs)[0])
 
     if _is_video(path):
-        for seconds, image in selected_frames(Source.of_file(path), config.frames, crop):
+        source = Source.of_file(path)
+        for seconds, image in selected_frames(source, config.frames, crop, config.limits):
             yield answer(seconds, image)
     else:
         yield answer(None, path)

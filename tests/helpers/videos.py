@@ -3,7 +3,7 @@
 import io
 import threading
 from base64 import b64encode
-from contextlib import suppress
+from contextlib import closing, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import av
@@ -12,6 +12,12 @@ from PIL import Image
 
 import support
 from commands import Command
+from onstream_core.config.limits import Limits
+from onstream_core.wire.layout import WHOLE
+from onstream_producer.cameras.live import live_frames
+from onstream_producer.cameras.opening import Opener
+from onstream_producer.cameras.pictures import Scaler
+from onstream_producer.cameras.sources import parse_sources
 
 FPS = 10
 
@@ -32,6 +38,27 @@ def pixels_of(image):
 def colour_of(pixels):
     mean = pixels.reshape(-1, 3).mean(axis=0)
     return min(support.COLOURS, key=lambda name: np.abs(mean - support.COLOURS[name]).sum())
+
+
+def pixels_in(frame):
+    return np.asarray(next(Scaler(1024).pictures(frame, [WHOLE])))
+
+
+@contextmanager
+def frames_at(url, **limits):
+    """The frames of one connection."""
+    stop = threading.Event()
+    with (
+        Opener(*parse_sources(url), Limits(**limits), stop) as opener,
+        opener.open() as stream,
+        closing(live_frames(stream, stop)) as frames,
+    ):
+        yield (timed.frame for timed in frames)
+
+
+def colour_at(url, **limits):
+    with frames_at(url, **limits) as frames:
+        return colour_of(pixels_in(next(frames)))
 
 
 def write_video(path, pictures, codec="libx264", prepare=lambda stream: None):
@@ -65,16 +92,21 @@ class HttpCamera(ThreadingHTTPServer):
     """Shows its `colour` as Motion JPEG at /stream, and as one photo at /photo.
 
     Any other path gives one of `files`, or `recording`. While `colour` is None, the camera is out
-    of service. With an SSL context as `tls`, it speaks HTTPS.
+    of service. With an SSL context as `tls`, it speaks HTTPS. `replies` has a status, headers and
+    the body's pieces for a path.
     """
 
     def __init__(self, login):
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.tls, self.files = None, {}
+        self.tls, self.files, self.replies = None, {}, {}
+        self.challenges, self.logins = ['Basic realm="camera"'], []
         self.colour, self.recording, self.requests, self.frames_sent = "red", b"", 0, 0
         self.authorization = f"Basic {b64encode(login.encode()).decode()}"
         self.closed = threading.Event()
         threading.Thread(target=self.serve_forever, args=[0.01]).start()
+
+    def accepts(self, authorization, path):
+        return authorization == self.authorization
 
     def finish_request(self, request, address):
         if not self.tls:
@@ -92,8 +124,13 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         camera = self.server
         camera.requests += 1
-        if self.headers["Authorization"] != camera.authorization:
-            self._start(401, "WWW-Authenticate", 'Basic realm="camera"')
+        if login := self.headers["Authorization"]:
+            camera.logins.append(login)
+        if not camera.accepts(login, self.path):
+            self._reply(401, [("WWW-Authenticate", each) for each in camera.challenges])
+        elif self.path in camera.replies:
+            status, headers, pieces = camera.replies[self.path]
+            self._reply(status, headers.items(), pieces)
         elif not (colour := camera.colour):
             self._start(503, "Retry-After", "1")
         elif self.path.startswith("/stream"):
@@ -112,9 +149,16 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(body)
 
     def _start(self, status, header, value):
+        self._reply(status, [(header, value)])
+
+    def _reply(self, status, headers, pieces=()):
         self.send_response(status)
-        self.send_header(header, value)
+        for header in headers:
+            self.send_header(*header)
         self.end_headers()
+        with suppress(ConnectionError):
+            for piece in pieces:
+                self.wfile.write(piece)
 
     def log_message(self, *_):
         pass

@@ -8,6 +8,7 @@ from onstream_core.images.decoding import (
     dimensions,
     encode,
     fit_record,
+    load,
     shrink,
 )
 from onstream_core.images.depth import from_samples
@@ -25,5 +26,6 @@ __all__ = [
     "encode",
     "fit_record",
     "from_samples",
+    "load",
     "shrink",
 ]

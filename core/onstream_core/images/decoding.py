@@ -76,6 +76,11 @@ def shrink(data: bytes, side: int, limits: Limits, format: str = "JPEG") -> byte
     return _process(data, side, limits, save_thumbnail)
 
 
+def load(data: bytes, side: int, limits: Limits) -> Image.Image:
+    """Returns the image upright and in sRGB. A JPEG may be reduced, to no less than `side`."""
+    return _process(data, side, limits, lambda image: image)
+
+
 def encode(picture: Image.Image, format: str) -> bytes:
     file = io.BytesIO()
     picture.save(file, format, quality=90)

@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 
 from onstream_core import images
 from onstream_core.wire.layout import Region
-from onstream_producer.cameras.decoding import TimedFrame
-from onstream_producer.cameras.pictures import Scaler
+from onstream_producer.cameras.pictures import Scaler, TimedFrame
 from onstream_producer.settings import FrameSettings
 
 K = TypeVar("K")

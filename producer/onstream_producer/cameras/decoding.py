@@ -3,6 +3,7 @@
 FFmpeg's errors quote the whole URL, so none leaves this module. PyAV keeps FFmpeg's own log off.
 """
 
+import errno
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import NamedTuple, TypeAlias
@@ -11,14 +12,21 @@ import av
 from av.container import InputContainer
 from av.video.stream import VideoStream
 
-from onstream_core.errors import DataError
-from onstream_producer.cameras import tls
+from onstream_core.config.limits import Limits
+from onstream_producer.cameras import logins, tls
+from onstream_producer.cameras.display import DisplayedFrame
+from onstream_producer.cameras.errors import NO_FRAME, LoginError, VideoError, too_many_pixels
+from onstream_producer.cameras.pictures import TimedFrame
 from onstream_producer.cameras.sources import Source
 
 Packet: TypeAlias = "av.Packet[VideoStream]"
 
 TIMEOUT = 5.0  # seconds to connect, and between two packets
-NO_FRAME = "it has no frame that can be decoded"
+SPARE_PIXELS = 2_000_000  # FFmpeg's own limit also counts its padding and its scratch buffers.
+OPTIONS = {
+    "codec_whitelist": "none",  # Opening would decode some frames, whatever their size.
+    "pattern_type": "none",  # It would take %d in a URL that ends in .jpg for a frame's number.
+}
 STREAM_OPTIONS = {
     "rtsp_flags": "prefer_tcp",  # Over UDP, each lost packet smears the picture.
     "allowed_media_types": "video",
@@ -26,22 +34,10 @@ STREAM_OPTIONS = {
 }
 
 
-class VideoError(DataError):
-    """A source cannot be opened or read. The message leaves it to the caller to name the source."""
-
-
-class LoginError(VideoError):
-    """A camera refused the user name or the password."""
-
-
-class TimedFrame(NamedTuple):
-    frame: av.VideoFrame
-    seconds: float  # from the start of a recording, or by the monotonic clock for a live source
-
-
 class Video(NamedTuple):
     container: InputContainer
     stream: VideoStream
+    limits: Limits
 
     @property
     def is_recording(self) -> bool:
@@ -54,40 +50,71 @@ class Video(NamedTuple):
         with suppress(IndexError):
             yield from self.container.demux(self.stream)
 
-    def decode(self, packet: Packet) -> Iterator[av.VideoFrame]:
+    def decode(self, packet: Packet) -> Iterator[DisplayedFrame]:
+        return map(self._displayed, self._decoded(packet))
+
+    def _decoded(self, packet: Packet) -> list[av.VideoFrame]:
         """Passes over damaged frames. The decoder recovers at the next key frame."""
-        with suppress(av.InvalidDataError):
-            yield from (frame for frame in self.stream.decode(packet) if not frame.is_corrupt)
+        codec = self.stream.codec_context
+        self._check_size(codec.width, codec.height)
+        try:
+            return [frame for frame in self.stream.decode(packet) if not frame.is_corrupt]
+        except av.FFmpegError as error:
+            # At `max_pixels`, a decoder keeps the size, or clears it, or says that it overflows.
+            self._check_size(codec.width, codec.height)
+            if error.errno == errno.ERANGE or (error.errno == errno.EINVAL and not codec.width):
+                raise too_many_pixels(self.limits) from None
+            if not isinstance(error, av.InvalidDataError):
+                raise
+            return []
+
+    def _displayed(self, frame: av.VideoFrame) -> DisplayedFrame:
+        """The container's ratio overrides the codec's, as in a player."""
+        ratio = self.stream.sample_aspect_ratio or self.stream.codec_context.sample_aspect_ratio
+        displayed = DisplayedFrame(frame, float(ratio or 1))
+        self._check_size(frame.width, frame.height)
+        self._check_size(*displayed.size)
+        return displayed
+
+    def _check_size(self, width: int, height: int) -> None:
+        if width * height > self.limits.max_megapixels * 1e6:
+            raise too_many_pixels(self.limits)
 
     def recorded_frames(self) -> Iterator[TimedFrame]:
         """Every frame. Its time never goes back, even where two recordings were joined."""
         usual_step = 1 / float(self.stream.guessed_rate or 25)
         seconds, previous = None, None
         for packet in self.packets():
-            for frame in self.decode(packet):
+            for frame in self._decoded(packet):
                 step = 0 if frame.time is None or previous is None else frame.time - previous
                 seconds = 0.0 if seconds is None else seconds + (step if step > 0 else usual_step)
                 previous = frame.time
-                yield TimedFrame(frame, seconds)
+                yield TimedFrame(self._displayed(frame), seconds)
         if seconds is None:
             raise VideoError(NO_FRAME)
 
 
 @contextmanager
-def open_video(source: Source) -> Iterator[Video]:
+def open_video(source: Source, limits: Limits) -> Iterator[Video]:
     """Any of FFmpeg's errors inside the `with` block is raised as a `VideoError`."""
     try:
         with _open_container(source) as container:
             if not container.streams.video:
                 raise VideoError("it has no video")
-            yield Video(container, container.streams.video[0])
+            stream = container.streams.video[0]
+            if not stream.codec_context:
+                raise VideoError("FFmpeg has no decoder for its video: use H.264 or H.265")
+            most = round(limits.max_megapixels * 1e6) + SPARE_PIXELS
+            stream.codec_context.options = {"max_pixels": str(most)}
+            yield Video(container, stream, limits)
     except (av.HTTPUnauthorizedError, av.HTTPForbiddenError):
-        raise LoginError("the login was refused: check the user name and password") from None
+        raise LoginError(logins.REFUSED) from None
     except av.ExitError:
         raise VideoError(f"it sent nothing for {TIMEOUT:g} s") from None
     except av.FFmpegError as error:
-        cause = tls.connection_fault(source, error, TIMEOUT) or _cause(source, error)
-        raise VideoError(cause) from None
+        is_playlist = error.errno == errno.EINVAL  # from `format_whitelist`
+        fault = tls.connection_fault(source, TIMEOUT, is_playlist=is_playlist)
+        raise VideoError(fault or _cause(source, error)) from None
 
 
 @contextmanager
@@ -100,7 +127,7 @@ def _open_container(source: Source) -> Iterator[InputContainer]:
         with av.open(
             address,
             format="v4l2" if source.kind == "device" else None,
-            container_options=options,
+            container_options=OPTIONS | options,
             timeout=None if source.kind == "file" else TIMEOUT,
             metadata_errors="replace",
         ) as container:

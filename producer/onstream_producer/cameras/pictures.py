@@ -1,15 +1,30 @@
-"""Turns a decoded frame into upright RGB pictures of its regions."""
+"""Turns a frame into upright sRGB pictures of its regions."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Protocol
 
-import av
-import numpy as np
 from av.video.reformatter import VideoReformatter
 from PIL import Image
 
 from onstream_core.wire.layout import WHOLE, Region
-from onstream_producer.cameras.decoding import VideoError
+from onstream_producer.cameras.errors import VideoError
 from onstream_producer.settings import Crop
+
+
+class Frame(Protocol):
+    @property
+    def size(self) -> tuple[int, int]:
+        """The width and height at which a player shows it."""
+
+    def crops(
+        self, regions: Sequence[Region], scale: float, reformatter: VideoReformatter
+    ) -> list[Image.Image]:
+        """Each region, upright and in sRGB, at no less than `scale` of its size."""
+
+
+class TimedFrame(NamedTuple):
+    frame: Frame
+    seconds: float  # from the start of a recording, or by the monotonic clock for a live source
 
 
 class Scaler:
@@ -22,39 +37,35 @@ class Scaler:
         self._side = side
         self._reformatter = VideoReformatter()  # keeps its tables from one frame to the next
 
-    def pictures(self, frame: av.VideoFrame, regions: Sequence[Region]) -> Iterator[Image.Image]:
+    def pictures(self, frame: Frame, regions: Sequence[Region]) -> Iterator[Image.Image]:
         if not regions:
             return
-        width, height = upright_size(frame)
+        width, height = frame.size
         shortest = min(max(each.width * width, each.height * height) for each in regions)
-        scale = min(self._side / shortest, 1)
-        size = max(round(frame.width * scale), 1), max(round(frame.height * scale), 1)
-        small = self._reformatter.reformat(frame, *size, "rgb24", interpolation="AREA", threads=1)
-        upright = np.rot90(small.to_ndarray(), round(frame.rotation / 90))
-        for x, y, across, down in regions:
-            rows, columns = _span(y, down, upright.shape[0]), _span(x, across, upright.shape[1])
-            picture = Image.fromarray(upright[rows, columns])
+        for picture in frame.crops(regions, min(self._side / shortest, 1), self._reformatter):
             picture.thumbnail((self._side, self._side), Image.Resampling.BOX)
             yield picture
 
 
-def _span(start: float, length: float, pixels: int) -> slice:
+def box_of(region: Region, width: int, height: int) -> tuple[int, int, int, int]:
+    """The left, top, right and bottom of a region in a picture of this size."""
+    left, right = _span(region.x, region.width, width)
+    top, bottom = _span(region.y, region.height, height)
+    return left, top, right, bottom
+
+
+def _span(start: float, length: float, pixels: int) -> tuple[int, int]:
     first = min(round(start * pixels), pixels - 1)
-    return slice(first, first + max(round(length * pixels), 1))
+    return first, min(first + max(round(length * pixels), 1), pixels)
 
 
-def region_of(crop: Crop | None, frame: av.VideoFrame) -> Region:
+def region_of(crop: Crop | None, frame: Frame) -> Region:
     if not crop:
         return WHOLE
-    width, height = upright_size(frame)
+    width, height = frame.size
     if crop.x + crop.width > width or crop.y + crop.height > height:
         raise VideoError(
             f"crop {crop} reaches outside its {width}×{height} picture: "
             "give X,Y,WIDTH,HEIGHT in pixels"
         )
     return Region(crop.x / width, crop.y / height, crop.width / width, crop.height / height)
-
-
-def upright_size(frame: av.VideoFrame) -> tuple[int, int]:
-    """A phone stores an upright video on its side, with the angle by which to turn it."""
-    return (frame.height, frame.width) if frame.rotation % 180 else (frame.width, frame.height)

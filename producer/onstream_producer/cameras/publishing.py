@@ -38,7 +38,7 @@ class Cameras:
         self._cropped = [*zip(sources, config.frames.crops(len(sources)), strict=True)]
         for source, crop in self._cropped:
             if source.kind == "file":
-                with closing(selected_frames(source, config.frames, crop)) as frames:
+                with closing(selected_frames(source, config.frames, crop, config.limits)) as frames:
                     next(frames)
 
     def run(self, stop: threading.Event, *, outlasts_recordings: bool = False) -> None:
@@ -49,7 +49,7 @@ class Cameras:
             retry_until_bus_returns(link.read_layout, stop, "camera reader")
             for source, crop in self._cropped:
                 sensors = Sensors(source.name, crop, self._classifier, config, outlets)
-                reader = Reader(source, sensors, ending, loops=config.stream.loop)
+                reader = Reader(source, sensors, config.limits, ending, loops=config.stream.loop)
                 cameras[source.name] = reader, sensors
             with ThreadPoolExecutor(len(cameras)) as pool:
                 running = {pool.submit(reader.run) for reader, _ in cameras.values()}

@@ -5,11 +5,14 @@ import threading
 import time
 from contextlib import closing
 
+from onstream_core.config.limits import Limits
 from onstream_core.outages import RETRY_SECONDS
 from onstream_core.wire.cameras import CameraStatus
-from onstream_producer.cameras.decoding import LoginError, TimedFrame, Video, VideoError, open_video
-from onstream_producer.cameras.live import live_frames
-from onstream_producer.cameras.pictures import upright_size
+from onstream_producer.cameras.decoding import Video
+from onstream_producer.cameras.errors import DamagedFrameError, LoginError, VideoError
+from onstream_producer.cameras.live import P, Stream, live_frames
+from onstream_producer.cameras.opening import Opener
+from onstream_producer.cameras.pictures import TimedFrame
 from onstream_producer.cameras.sensing import Sensors
 from onstream_producer.cameras.sources import Source
 
@@ -17,6 +20,7 @@ from onstream_producer.cameras.sources import Source
 RECONNECT_SECONDS = 1.0
 REFUSED_SECONDS = 60.0  # Many cameras lock an account after a few wrong logins in a row.
 MAX_GAP = 10.0  # to wait where a recording was paused
+DAMAGED_FOR = 5.0  # of nothing but damaged photos, after which the camera is offline
 STALLED_AFTER = 15.0  # without a frame, though packets may still come
 
 log = logging.getLogger(__name__)
@@ -24,12 +28,20 @@ log = logging.getLogger(__name__)
 
 class Reader:
     def __init__(
-        self, source: Source, sensors: Sensors, stop: threading.Event, *, loops: bool
+        self,
+        source: Source,
+        sensors: Sensors,
+        limits: Limits,
+        stop: threading.Event,
+        *,
+        loops: bool,
     ) -> None:
         self._source, self._sensors, self._stop, self._loops = source, sensors, stop, loops
+        self._limits = limits
         self._size: tuple[int, int] | None = None
         self._error: str | None = None
         self._seen_at, self._logged = time.monotonic(), ""
+        self._damaged_at: float | None = None  # the first since the last whole frame
 
     def status(self) -> CameraStatus:
         """Any thread may call this."""
@@ -40,16 +52,23 @@ class Reader:
         return CameraStatus(own=own, size=None if error else size, error=error, sent=sent)
 
     def run(self) -> None:
+        with Opener(self._source, self._limits, self._stop) as opener:
+            self._read(opener)
+
+    def _read(self, opener: Opener) -> None:
         while not self._stop.is_set():
             pause = RECONNECT_SECONDS
             try:
-                with open_video(self._source) as video:
-                    if self._source.kind != "file" and not video.is_recording:
+                with opener.open() as video:
+                    is_file = self._source.kind == "file"
+                    if not (isinstance(video, Video) and (is_file or video.is_recording)):
                         self._follow(video)
                     elif self._play(video) and not self._loops:
                         self._go_offline("its recording has ended", "has ended")
                         return
             except VideoError as error:
+                if self._stop.is_set():
+                    return
                 if self._source.kind == "file":  # Another try would only repeat its first frames.
                     self._go_offline(str(error), f"cannot be read: {error}")
                     return
@@ -70,16 +89,22 @@ class Reader:
                     return False
         return True
 
-    def _follow(self, video: Video) -> None:
+    def _follow(self, video: Stream[P]) -> None:
         """Returns when the stream ends. A frame that the bus does not take is dropped."""
         with closing(live_frames(video, self._stop)) as frames:
             for timed in frames:
-                if not self._take(timed):
-                    self._stop.wait(RETRY_SECONDS)
+                try:
+                    if not self._take(timed):
+                        self._stop.wait(RETRY_SECONDS)
+                    self._damaged_at = None
+                except DamagedFrameError:
+                    self._damaged_at = self._damaged_at or timed.seconds
+                    if timed.seconds - self._damaged_at >= DAMAGED_FOR:
+                        raise
 
     def _take(self, timed: TimedFrame) -> bool:
         is_sent = self._sensors.send(timed)
-        self._size, self._error, self._seen_at = upright_size(timed.frame), None, time.monotonic()
+        self._size, self._error, self._seen_at = timed.frame.size, None, time.monotonic()
         self._tell("shows {}×{} pixels".format(*self._size))
         return is_sent
 

@@ -20,8 +20,7 @@ from onstream_core.wire.layout import DEFAULT, WHOLE, Layout, Sensor
 from onstream_core.wire.messages import Topic
 from onstream_core.wire.records import Record
 from onstream_producer.cameras.changes import FrameSelector
-from onstream_producer.cameras.decoding import TimedFrame
-from onstream_producer.cameras.pictures import region_of
+from onstream_producer.cameras.pictures import TimedFrame, region_of
 from onstream_producer.settings import Crop, ProducerConfig
 
 PICTURE_EVERY = 1  # seconds, at most

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 from onstream_core.errors import DataError, SettingError
 from onstream_core.wire.records import normal_form
@@ -35,6 +35,16 @@ class Source:
     @property
     def uses_tls(self) -> bool:
         return self.address.partition("://")[0] in TLS_PORTS
+
+    @property
+    def login(self) -> str:
+        """A stream's USER:PASSWORD as it was written, or nothing."""
+        return re.split("[/?#]", self.address.partition("://")[2])[0].rpartition("@")[0]
+
+    @property
+    def url(self) -> SplitResult:
+        """A stream's URL without its login. `urlsplit` would refuse and quote some passwords."""
+        return urlsplit(self.address.replace(f"://{self.login}@", "://", 1))
 
     @classmethod
     def of_file(cls, path: Path) -> "Source":

@@ -2,12 +2,10 @@
 
 FFmpeg checks one that an authority signed. It cannot check a fingerprint, and takes no certificate
 that has expired or has no name, as a camera's own often does. So it reaches such a camera through
-a tunnel, which checks the fingerprint of each connection.
+a tunnel, which checks the fingerprint of each connection as the HTTP client does.
 """
 
-import errno
 import hashlib
-import re
 import selectors
 import socket
 import ssl
@@ -15,7 +13,6 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from socketserver import BaseRequestHandler, ThreadingTCPServer
-from urllib.parse import SplitResult, urlsplit
 
 import av
 
@@ -32,33 +29,32 @@ def checked_route(source: Source, timeout: float) -> Iterator[tuple[str, dict[st
     options = {"tls_verify": "1"}  # also for a plain URL, which may redirect
     if authorities := ssl.get_default_verify_paths().cafile:
         options["ca_file"] = authorities  # PyAV's build looks only where Red Hat keeps them.
-    url = _split(source)
-    login, at, host = url.netloc.rpartition("@")
+    url, login = source.url, source.login
     if not source.fingerprint:
         if login and source.uses_tls:
             options["format_whitelist"] = ",".join(av.formats_available - PLAYLISTS)
         yield source.address, options
         return
     # A proxy from the environment would be sent the password in plain text.
-    options |= {"http_proxy": "none", "headers": f"Host: {host}\r\n", "rtsp_transport": "tcp"}
+    options |= {"http_proxy": "none", "headers": f"Host: {url.netloc}\r\n", "rtsp_transport": "tcp"}
     with _Tunnel(source, timeout) as tunnel:
         threading.Thread(target=tunnel.serve_forever, args=[POLL_SECONDS]).start()
         try:
-            netloc = f"{login}{at}127.0.0.1:{tunnel.server_address[1]}"
+            netloc = f"{login}@127.0.0.1:{tunnel.server_address[1]}".removeprefix("@")
             yield url._replace(scheme=url.scheme.removesuffix("s"), netloc=netloc).geturl(), options
         finally:
             tunnel.shutdown()
 
 
-def connection_fault(source: Source, failure: av.FFmpegError, timeout: float) -> str | None:
-    """Why no trusted connection can be made, which FFmpeg's errors do not say."""
+def connection_fault(source: Source, timeout: float, *, is_playlist: bool = False) -> str | None:
+    """Why no trusted connection can be made, and what to do about it."""
     if not source.uses_tls:
         return None
     try:
-        with _connect(source, _unverified(), timeout) as camera:
+        with connect(source, _unverified(), timeout) as camera:
             shown = _fingerprint(camera)
         if not source.fingerprint:
-            _connect(source, ssl.create_default_context(), timeout).close()
+            connect(source, context_for(source), timeout).close()
         elif shown != source.fingerprint:
             return (
                 "its certificate is not the one that its URL names. "
@@ -75,19 +71,31 @@ def connection_fault(source: Source, failure: av.FFmpegError, timeout: float) ->
         return error.strerror
     except UnicodeError:
         return "its host name is not valid: check the URL"
-    if failure.errno == errno.EINVAL and not source.fingerprint:  # from `format_whitelist`
+    if is_playlist and not source.fingerprint:
         return f"a playlist with a login needs a fingerprint: end the URL with {PIN}{shown}"
     return None
 
 
-def _split(source: Source) -> SplitResult:
-    """`urlsplit` would refuse a password that has a bracket, and quote it."""
-    scheme, netloc, rest = re.split("://([^/?#]*)", source.address, maxsplit=1)
-    return urlsplit(f"{scheme}://host{rest}")._replace(netloc=netloc)
+def context_for(source: Source) -> ssl.SSLContext:
+    """Trusts the certificate that the URL names, or else the machine's authorities."""
+    context = _unverified()
+    if not source.fingerprint:
+        context.check_hostname, context.verify_mode = True, ssl.CERT_REQUIRED
+        context.load_default_certs()
+        return context
+
+    class PinnedSocket(ssl.SSLSocket):
+        def do_handshake(self, block: bool = False) -> None:
+            super().do_handshake(block)
+            if _fingerprint(self) != source.fingerprint:
+                raise ssl.SSLError("the certificate has another fingerprint")
+
+    context.sslsocket_class = PinnedSocket
+    return context
 
 
-def _connect(source: Source, context: ssl.SSLContext, timeout: float) -> ssl.SSLSocket:
-    url = _split(source)
+def connect(source: Source, context: ssl.SSLContext, timeout: float) -> ssl.SSLSocket:
+    url = source.url
     address = url.hostname, url.port or TLS_PORTS[url.scheme]
     with socket.create_connection(address, timeout) as plain:
         return context.wrap_socket(plain, server_hostname=url.hostname)
@@ -120,9 +128,9 @@ class _Relay(BaseRequestHandler):
     def handle(self) -> None:
         """FFmpeg sees any failure as a closed connection."""
         source, timeout = self.server.source, self.server.connect_timeout
-        with suppress(OSError, UnicodeError), _connect(source, _unverified(), timeout) as camera:
-            if _fingerprint(camera) == source.fingerprint:
-                self._copy_both_ways(camera)
+        context = context_for(source)
+        with suppress(OSError, UnicodeError), connect(source, context, timeout) as camera:
+            self._copy_both_ways(camera)
 
     def _copy_both_ways(self, camera: ssl.SSLSocket) -> None:
         camera.setblocking(False)  # What arrives may be TLS's own, with no data to wait for.

@@ -83,9 +83,9 @@ def test_a_dead_camera_or_reader_makes_its_sensors_unavailable(yard, camera):
     with Home(yard) as home:
         closed_and_then_open(home, camera)
         camera.colour = None
-        assert "Server returned 5XX" in home.wait_for_state("yard", "unavailable")["error"]
+        assert "it answered 503" in home.wait_for_state("yard", "unavailable")["error"]
         (listed,) = home.read("/cameras")
-        assert (listed["online"], "5XX" in listed["error"]) == (False, True)
+        assert (listed["online"], "503" in listed["error"]) == (False, True)
         assert 'onstream_camera_online{camera="yard"} 0.0' in home.get("/metrics").text
         assert home.post("/sensors/yard/label", json={"label": "open"}).status_code == 409
         camera.colour = "red red"

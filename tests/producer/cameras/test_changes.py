@@ -4,8 +4,8 @@ import pytest
 
 import videos
 from onstream_producer.cameras.changes import FrameSelector
-from onstream_producer.cameras.decoding import TimedFrame
-from onstream_producer.cameras.pictures import region_of
+from onstream_producer.cameras.display import DisplayedFrame
+from onstream_producer.cameras.pictures import TimedFrame, region_of
 from onstream_producer.settings import Crop, FrameSettings
 
 RNG = np.random.default_rng(0)
@@ -24,7 +24,7 @@ def selected(pictures, crop=None, **settings):
     frames = (av.VideoFrame.from_ndarray(p.clip(0, 255).astype(np.uint8)) for p in pictures)
     return [
         n
-        for n, frame in enumerate(frames)
+        for n, frame in enumerate(map(DisplayedFrame, frames))
         if selector.select(TimedFrame(frame, n / 10), {"it": region_of(crop, frame)})
     ]
 

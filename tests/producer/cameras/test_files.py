@@ -6,6 +6,7 @@ import pytest
 
 import support
 import videos
+from onstream_core.config.limits import Limits
 from onstream_core.errors import DataError
 from onstream_producer.cameras.files import selected_frames
 from onstream_producer.cameras.sources import Source, parse_sources
@@ -15,8 +16,8 @@ from onstream_producer.settings import Crop, FrameSettings, StreamSettings
 BT709 = 1
 
 
-def read(path, crop=None):
-    frames = selected_frames(Source.of_file(path), FrameSettings(), crop)
+def read(path, crop=None, **limits):
+    frames = selected_frames(Source.of_file(path), FrameSettings(), crop, Limits(**limits))
     return [(round(seconds, 3), videos.pixels_of(image)) for seconds, image in frames]
 
 
@@ -26,7 +27,10 @@ def colours(path, crop=None):
 
 @pytest.mark.parametrize(
     ("name", "codec"),
-    [("a.mp4", "libx264"), ("a.ts", "libx264"), ("a.h264", "libx264"), ("a.avi", "mpeg4")],
+    [
+        *[(name, "libx264") for name in ("a.mp4", "a.ts", "a.h264", "a.flv")],
+        *[("a.avi", "mpeg4"), ("a.mpg", "mpeg2video"), ("a.wmv", "wmv2")],
+    ],
 )
 def test_each_scene_comes_once_with_its_time(name, codec, tmp_path):
     path = videos.write_colours(tmp_path / name, "red", "red", "blue", "green", codec=codec)

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 import videos
+from onstream_core.config.limits import Limits
 from onstream_producer.cameras import live
 from onstream_producer.cameras.decoding import open_video
 from onstream_producer.cameras.sources import Source
@@ -36,12 +37,12 @@ def test_a_reader_that_was_held_up_gets_no_old_frame(clock, tmp_path):
                 resumed.wait(60)
             yield packet
 
-    with open_video(Source.of_file(path)) as video:
+    with open_video(Source.of_file(path), Limits()) as video:
         camera = SimpleNamespace(packets=lambda: packets(video), decode=video.decode)
         with closing(live.live_frames(camera, threading.Event())) as frames:
             first = next(frames)
             green_arrived.wait(60)
             clock.now += 2
             resumed.set()
-            seen = [timed.frame.to_ndarray(format="rgb24") for timed in [first, *frames]]
+            seen = [videos.pixels_in(timed.frame) for timed in [first, *frames]]
     assert [*map(videos.colour_of, seen)] == ["red", "blue", "blue", "blue"]

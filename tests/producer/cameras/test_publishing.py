@@ -118,8 +118,21 @@ def test_a_live_camera_is_followed_through_an_outage(path, place, bus, camera, c
         wait_for(lambda: shown(bus) == ["red", "blue"])
     connected, *_, again = caplog.messages
     assert connected == again == "camera 127.0.0.1 shows 64×48 pixels"
-    assert caplog.text.count("cannot be read: Server returned 5XX") == 1
+    assert caplog.text.count("cannot be read: it answered 503 Service Unavailable") == 1
     assert "hunter2" not in caplog.text + repr(support.read_all(bus, Topic.FRAMES))
+
+
+def test_a_damaged_photo_is_passed_over_until_there_are_no_others(
+    place, bus, camera, caplog, monkeypatch
+):
+    monkeypatch.setattr(reading, "DAMAGED_FOR", 0.2)
+    red, blue = (support.encode(videos.plain(colour), "JPEG") for colour in ("red", "blue"))
+    camera.replies["/"] = 200, {"Content-Type": "multipart/x-mixed-replace"}, [blue[:-20], red]
+    with running(place, camera.url):
+        wait_for(lambda: camera.requests > 4)
+        assert (shown(bus), caplog.messages) == (["red"], ["camera 127.0.0.1 shows 64×48 pixels"])
+        camera.replies["/"][2].pop()
+        wait_for(lambda: "its frames cannot be decoded" in caplog.text)
 
 
 def test_a_still_scene_is_sent_once_the_bus_is_back(place, bus, camera, bus_down, caplog):

@@ -9,8 +9,8 @@ import pytest
 import trustme
 
 import videos
-from onstream_producer.cameras.decoding import LoginError, VideoError, open_video
-from onstream_producer.cameras.sources import parse_sources
+from onstream_producer.cameras.errors import LoginError, VideoError
+from videos import colour_at
 
 LOGIN = "admin:[hunter2"
 PLAYLIST = b"#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXTINF:1,\npart.ts\n#EXT-X-ENDLIST\n"
@@ -58,11 +58,6 @@ def camera(authority, tmp_path):
         yield camera
 
 
-def colour_at(url):
-    with open_video(*parse_sources(url)) as video:
-        return videos.colour_of(next(video.recorded_frames()).frame.to_ndarray(format="rgb24"))
-
-
 def advice_for(url, cause="not trusted"):
     """What the error says to add to the URL."""
     with pytest.raises(VideoError, match=cause) as refusal:
@@ -99,7 +94,7 @@ def test_a_fingerprint_admits_no_other_certificate_even_a_valid_one(camera, auth
 
 @pytest.mark.parametrize("is_pinned", [False, True])
 def test_the_connection_that_carries_the_password_is_checked_too(camera, authority, is_pinned):
-    """FFmpeg connects again after the camera has asked for a login."""
+    """The reader connects again after the camera has asked for a login."""
     camera.show(self_signed() if is_pinned else pem(authority.issue_cert("127.0.0.1")))
     pin, genuine = advice_for(f"{camera.url}/stream") if is_pinned else "", camera.tls
     camera.show(self_signed())
@@ -129,6 +124,25 @@ def test_a_proxy_is_not_sent_the_password(camera, monkeypatch):
     assert proxy.requests == 0
 
 
+def test_a_redirect_to_an_untrusted_camera_is_explained(camera):
+    camera.show(self_signed())
+    with videos.HttpCamera(LOGIN) as plain:
+        plain.replies["/"] = 302, {"Location": camera.url.replace(f"{LOGIN}@", "")}, []
+        url = f"http://{LOGIN}@127.0.0.1:{plain.server_port}"
+        pin = advice_for(url, f"redirects to https://127.0.0.1:{camera.server_port}, so put that")
+    assert camera.requests == 0
+    assert colour_at(f"{camera.url}/photo{pin}") == "red"
+
+
+def test_a_redirect_cannot_end_tls(camera, authority):
+    camera.show(pem(authority.issue_cert("127.0.0.1")))
+    with videos.HttpCamera(LOGIN) as plain:
+        camera.replies["/"] = 302, {"Location": f"http://127.0.0.1:{plain.server_port}"}, []
+        with pytest.raises(VideoError, match="without TLS"):
+            colour_at(camera.url)
+    assert plain.requests == 0
+
+
 def test_a_port_that_does_not_speak_tls_is_named(camera):
     with pytest.raises(VideoError, match="does not speak TLS"):
         colour_at(f"{camera.url}/stream")
@@ -139,7 +153,7 @@ def test_the_login_is_not_sent_unchecked_to_the_parts_of_a_playlist(camera, auth
     camera.files["/live.m3u8"] = PLAYLIST
     camera.recording = videos.write_colours(tmp_path / "part.ts", "blue").read_bytes()
     pin = advice_for(f"{camera.url}/live.m3u8", "a playlist with a login")
-    assert camera.requests == 2  # the challenge, and the playlist
+    assert camera.requests == 4  # the challenge and the playlist, and both again for FFmpeg
     assert colour_at(f"{camera.url}/live.m3u8{pin}") == "blue"
 
 
