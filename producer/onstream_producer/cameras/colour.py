@@ -34,7 +34,8 @@ def to_srgb(pixels: NDArray[np.uint16], primaries: int, transfer: int) -> NDArra
         excess = np.maximum(np.maximum(red, green), np.maximum(blue, KNEE)) - KNEE
         shown = KNEE + (1 - KNEE) * excess / (excess + 1 - KNEE)
         light *= (shown / (KNEE + excess))[..., None]
-    return _srgb_levels().take((light.clip(0, 1) * LEVELS).astype(np.uint16))
+    levels: NDArray[np.uint16] = (light.clip(0, 1) * LEVELS).astype(np.uint16)
+    return _srgb_levels()[levels]
 
 
 @cache

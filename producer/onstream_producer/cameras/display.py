@@ -26,7 +26,7 @@ class DisplayedFrame:
         a, b, c, d = MATRIX.unpack_from(bytes(matrix)) if matrix else (1, 0, 0, 1)
         self._is_transposed = abs(b) > abs(a)
         down, across = (b, c) if self._is_transposed else (d, a)
-        self._mirrored_axes = [axis for axis, step in enumerate((down, across)) if step < 0]
+        self._mirrored_axes = tuple(axis for axis, step in enumerate((down, across)) if step < 0)
 
     @property
     def size(self) -> tuple[int, int]:

@@ -177,7 +177,7 @@ class HttpCamera(ExitStack):
         while cause and not isinstance(cause, OSError):
             cause = cause.__cause__ or cause.__context__
         if not isinstance(cause, ssl.SSLError):
-            return (cause and cause.strerror) or "no connection can be made"
+            return getattr(cause, "strerror", None) or "no connection can be made"
         url = error.request.url
         origin = f"{url.scheme}://{url.netloc.decode()}"
         fault = tls.connection_fault(replace(self._source, address=origin), self._timeout)

@@ -4,13 +4,14 @@ import logging
 import threading
 import time
 from contextlib import closing
+from typing import Any
 
 from onstream_core.config.limits import Limits
 from onstream_core.outages import RETRY_SECONDS
 from onstream_core.wire.cameras import CameraStatus
 from onstream_producer.cameras.decoding import Video
 from onstream_producer.cameras.errors import DamagedFrameError, LoginError, VideoError
-from onstream_producer.cameras.live import P, Stream, live_frames
+from onstream_producer.cameras.live import Stream, live_frames
 from onstream_producer.cameras.opening import Opener
 from onstream_producer.cameras.pictures import TimedFrame
 from onstream_producer.cameras.sensing import Sensors
@@ -89,7 +90,7 @@ class Reader:
                     return False
         return True
 
-    def _follow(self, video: Stream[P]) -> None:
+    def _follow(self, video: Stream[Any]) -> None:
         """Returns when the stream ends. A frame that the bus does not take is dropped."""
         with closing(live_frames(video, self._stop)) as frames:
             for timed in frames:
