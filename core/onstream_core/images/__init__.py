@@ -4,10 +4,11 @@ from onstream_core.images.decoding import (
     QUICK_TO_DECODE,
     RECORD_BYTES,
     decode,
-    decode_plain,
+    decode_small,
     dimensions,
     encode,
     fit_record,
+    sample,
     shrink,
 )
 from onstream_core.images.depth import from_samples
@@ -20,10 +21,11 @@ __all__ = [
     "SUFFIXES",
     "Pixels",
     "decode",
-    "decode_plain",
+    "decode_small",
     "dimensions",
     "encode",
     "fit_record",
     "from_samples",
+    "sample",
     "shrink",
 ]

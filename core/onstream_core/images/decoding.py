@@ -12,7 +12,7 @@ from PIL import ExifTags, Image
 from onstream_core.config.limits import Limits
 from onstream_core.config.settings import MB
 from onstream_core.errors import SampleError, TooLargeError
-from onstream_core.images import colour, formats, opening, plain, resizing
+from onstream_core.images import colour, formats, opening, resizing
 from onstream_core.images.budget import PROCESS_BUDGET
 from onstream_core.images.header import Header
 from onstream_core.images.resizing import Pixels
@@ -24,6 +24,7 @@ RECORD_BYTES = 900_000  # leaves room for headers within the 1 MiB that brokers 
 RECORD_PIXELS = 4096 * 4096
 SHRUNK_SIDE = 1024
 QUICK_TO_DECODE = 8000  # bytes; a smaller file is decoded faster than it is handed to a thread
+SMALL_SIDE = 256
 STRIP_PIXELS = 500_000
 
 UPRIGHT = {  # by EXIF orientation
@@ -43,18 +44,27 @@ log = logging.getLogger(__name__)
 
 def decode(source: bytes | Image.Image, size: int, limits: Limits) -> Pixels:
     """Returns an image file, or an image that is already open, as `size` × `size` pixels."""
-
-    def resize(image: Image.Image) -> Pixels:
-        return resizing.resize(image, size)
-
-    image = _load_plain(source, 2 * size, limits) if isinstance(source, bytes) else None
-    return resize(image) if image else _process(source, 2 * size, limits, resize)
+    return _process(source, 2 * size, limits, lambda image: resizing.resize(image, size))
 
 
-def decode_plain(files: Mapping[int, bytes], size: int, limits: Limits) -> dict[int, Pixels]:
-    """Returns what `decode` would for each small, plain file, and leaves out the others."""
-    loaded = {key: _load_plain(file, 2 * size, limits) for key, file in files.items()}
-    return resizing.resize_all({key: image for key, image in loaded.items() if image}, size)
+def decode_small(files: Mapping[int, bytes], size: int, limits: Limits) -> dict[int, Pixels]:
+    """Returns what `decode` would for each small image, faster, and leaves out the others."""
+    loaded = {}
+    for key, file in files.items():
+        with suppress(Exception):  # `decode` says what is wrong with it.
+            header = opening.open_file(file, 2 * size, limits.bit_depth)
+            if max(header.width, header.height) <= SMALL_SIDE and header.memory <= MB:
+                _check_size(header, header.memory, limits)
+                (image := header.load()).load()
+                is_plain = image.mode in ("L", "RGB") and not image.info
+                loaded[key] = image if is_plain else _upright_rgb(image)
+    return resizing.resize_all(loaded, size)
+
+
+def sample(data: bytes, size: int, limits: Limits) -> Pixels:
+    """Returns `size` × `size` of the image's own pixels, without blending any."""
+    nearest = Image.Resampling.NEAREST
+    return _process(data, 2 * size, limits, lambda image: resizing.resize(image, size, nearest))
 
 
 def fit_record(data: bytes, limits: Limits) -> bytes:
@@ -82,23 +92,10 @@ def encode(picture: Image.Image, format: str) -> bytes:
     return file.getvalue()
 
 
-def _load_plain(data: bytes, side: int, limits: Limits) -> Image.Image | None:
-    """Returns None for a file that `_process` would reduce while decoding, convert or refuse."""
-    file = plain.recognise(data)
-    if not file or file.width * file.height > limits.max_megapixels * 1e6:
-        return None
-    if file.codec == "jpeg" and min(file.width, file.height) >= 2 * side:
-        return None
-    try:
-        return file.load()
-    except ValueError:
-        return None
-
-
 def dimensions(data: bytes) -> tuple[int, int]:
     """Returns the width and height, or zeros for a file that the learner will reject unread."""
     with suppress(Exception):
-        header = plain.recognise(data) or opening.open_file(data, 1, None)
+        header = opening.open_file(data, 1, None)
         return header.width, header.height
     return 0, 0
 

@@ -15,6 +15,7 @@ import numpy as np
 import pi_heif
 from PIL import Image, ImageFile, UnidentifiedImageError
 
+from onstream_core.errors import SampleError
 from onstream_core.images import colour, depth, formats, jpeg, metadata, tiff
 from onstream_core.images.header import Header
 
@@ -29,6 +30,8 @@ STILL_WEBP_COST, ANIMATED_WEBP_COST = 10, 21
 JPEG2000_COST = 25
 
 PNG_DEPTH_OFFSET = 24
+PCX_PALETTE = b"\x0c"  # precedes the 768 bytes that end the file
+JPEG2000_TILE = b"\xff\x90\0\x0a"
 DEEP_MODES = ("I", "F", "I;16", "I;16L", "I;16B", "I;16N")
 
 
@@ -52,6 +55,8 @@ def open_file(data: bytes, side: int, bit_depth: int | None) -> Header:
             return _netpbm(image, data, bit_depth)
         case "JPEG2000":
             return _jpeg2000(image, data, bit_depth)
+        case "PCX" if image.mode == "L" and data[-769:-768] != PCX_PALETTE:
+            raise SampleError(formats.DAMAGED)  # Pillow would take the indices for shades of grey.
     return _header(image, _usual_cost(image))
 
 
@@ -190,6 +195,8 @@ def _netpbm(image: ImageFile.ImageFile, data: bytes, bit_depth: int | None) -> H
 
 
 def _jpeg2000(image: ImageFile.ImageFile, data: bytes, bit_depth: int | None) -> Header:
+    if data.rfind(jpeg.END) <= data.rfind(JPEG2000_TILE):  # OpenJPEG leaves missing tiles black.
+        raise SampleError(formats.DAMAGED)
     size_segment = data.index(b"\xff\x4f\xff\x51") + 8
     width, height, channels, precision = struct.unpack_from(">II24xHB", data, size_segment)
     bits = (precision & 0x7F) + 1

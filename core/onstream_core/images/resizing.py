@@ -12,8 +12,8 @@ Pixels = NDArray[np.uint8]  # [height, width, 3], with a leading axis for a batc
 FILTER = Image.Resampling.BILINEAR
 
 
-def resize(image: Image.Image, size: int) -> Pixels:
-    return np.array(image.resize((size, size), FILTER).convert("RGB"))
+def resize(image: Image.Image, size: int, filter: Image.Resampling = FILTER) -> Pixels:
+    return np.array(image.resize((size, size), filter).convert("RGB"))
 
 
 def resize_all(images: Mapping[int, Image.Image], size: int) -> dict[int, Pixels]:

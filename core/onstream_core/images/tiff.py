@@ -10,7 +10,7 @@ import numpy as np
 from PIL import ExifTags, Image, TiffImagePlugin
 
 from onstream_core.errors import SampleError
-from onstream_core.images import depth
+from onstream_core.images import depth, formats
 from onstream_core.images.header import Header
 
 Tag = ExifTags.Base
@@ -65,6 +65,12 @@ def open_deep(data: bytes, tags: Tags, bit_depth: int | None) -> Header:
     page = tifffile.TiffFile(io.BytesIO(data)).pages.first
     planes, _, height, width, interleaved = page.shaped
     mode = _mode(tags, planes * interleaved)
+    # tifffile would paint a missing strip or tile black, and so the rest of one that is cut short.
+    lengths = [page.nbytes] if page.is_contiguous else page.databytecounts
+    parts = [*zip(page.dataoffsets, lengths, strict=False)]
+    is_listed = page.is_contiguous or len(parts) >= math.prod(page.chunked)
+    if not (is_listed and all(0 < start < start + size <= len(data) for start, size in parts)):
+        raise SampleError(formats.DAMAGED)
 
     def read_samples() -> depth.Samples:
         samples = page.asarray(squeeze=False, maxworkers=1)[:, 0]

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Self
 
-from onstream_core.images import QUICK_TO_DECODE, Pixels, decode_plain
+from onstream_core.images import QUICK_TO_DECODE, Pixels, decode_small
 from onstream_core.wire.records import Entry
 from onstream_learner.learner import Learner
 
@@ -48,7 +48,7 @@ class Lookahead:
         for start in range(0, len(slow), size):
             self._pool.submit(self._run, slow[start : start + size])
         side, limits = self._learner.settings.image_size, self._learner.limits
-        for n, pixels in decode_plain(quick, side, limits).items():
+        for n, pixels in decode_small(quick, side, limits).items():
             results[n] = pixels.copy  # A view would keep the whole batch in memory.
         return results
 

@@ -1,8 +1,10 @@
+import io
 import struct
 
 import imagecodecs
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
 import support
@@ -31,12 +33,38 @@ def test_each_format_is_read_whole_and_refused_in_part(format):
 
 
 @pytest.mark.filterwarnings("ignore:Truncated File Read")
-@pytest.mark.parametrize("compression", [None, "lzw", "zlib"])
-def test_a_deep_tiff_that_is_cut_short_is_refused(compression):
-    data = tiff(PIXELS.astype(np.uint16) * 257, compression=compression, rowsperstrip=4)
+@pytest.mark.parametrize("compression", [None, "lzw", "zlib", "packbits"])
+@pytest.mark.parametrize("parts", [{}, {"rowsperstrip": 4}, {"tile": (16, 16)}], ids=str)
+def test_a_deep_tiff_that_is_cut_short_is_refused(compression, parts):
+    data = tiff(PIXELS.astype(np.uint16) * 257, compression=compression, **parts)
+    np.testing.assert_array_equal(decode(data, 32), PIXELS)
     for length in 6, 60, len(data) // 2, len(data) - 20:
         with pytest.raises(SampleError, match="cut short"):
             decode(data[:length])
+
+
+def test_a_deep_tiff_with_a_tile_that_was_never_written_is_refused():
+    tiles = iter([np.full((16, 16), 60_000, np.uint16), None])
+    tifffile.imwrite(file := io.BytesIO(), tiles, shape=(32, 16), dtype="u2", tile=(16, 16))
+    with pytest.raises(SampleError, match="cut short"):
+        decode(file.getvalue())
+
+
+def test_a_jpeg_2000_that_is_cut_between_its_tiles_is_refused():
+    data = support.encode(PIXELS, "JPEG2000", tile_size=(16, 16))
+    np.testing.assert_array_equal(decode(data, 32), PIXELS)
+    for start in data.index(b"\xff\x90\0\x0a"), data.rindex(b"\xff\x90\0\x0a"):
+        with pytest.raises(SampleError, match="cut short"):
+            decode(data[: start + 2])
+
+
+@pytest.mark.parametrize("mode", ["P", "L"])
+def test_a_pcx_that_has_lost_part_of_its_palette_is_refused(mode):
+    image = Image.fromarray(PIXELS).convert(mode)
+    data = save(image, "PCX")
+    np.testing.assert_array_equal(decode(data, 32), image.convert("RGB"))
+    with pytest.raises(SampleError, match="cut short"):
+        decode(data[:-300])
 
 
 def test_a_heic_with_the_generic_brand_that_avif_also_uses():
