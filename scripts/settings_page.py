@@ -28,6 +28,8 @@ Every setting can be given in these ways. The first that is present wins.
 
 `--print-config` shows what a command would use, as a file that `--config` reads. That file pins
 what the preset and the method chose, too. An unknown setting is an error.
+So is empty text, except in a variable, which then counts as unset.
+A list may also be written as in TOML or JSON: `--set 'allowed_labels=["glass", "paper"]'`.
 The variables that Kubernetes sets for a service,
 such as `ONSTREAM_SERVICE_HOST` and `ONSTREAM_PORT=tcp://…`, are ignored.
 A command ignores the settings of services that it does not run, so they can

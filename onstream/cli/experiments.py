@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from onstream import defaults, terminal
-from onstream.cli.options import Command, configurable, fresh_option
+from onstream.cli.options import Command, configurable, fresh_option, given_path
 from onstream.cli.torchrun import follow_rank_0
 from onstream.comparison.recipe import SEEDS, Recipe, bundled
 from onstream.config import DECLARED, GROUPS, RunConfig, as_toml, field_name
@@ -22,7 +22,9 @@ from onstream_learner.persistence.folder import RESULT, safe_name
 
 @click.command()
 @configurable(RunConfig, prints_config=True)
-@click.option("--out", type=Path, metavar="DIR", help="For the result. Default: runs/METHOD-SEED.")
+@click.option(
+    "--out", type=given_path, metavar="DIR", help="For the result. Default: runs/METHOD-SEED."
+)
 @fresh_option
 def run(config: RunConfig, out: Path | None, fresh: bool, print_config: bool) -> None:
     """Learn one stream to its end, and write result.json.
@@ -82,7 +84,7 @@ def shared_options(command: Command) -> Command:
             "--jobs", type=click.IntRange(1), metavar="N", help="How many runs go at a time."
         ),
         click.option(
-            "--out", type=Path, metavar="DIR", help="Where to write runs, tables and plots."
+            "--out", type=given_path, metavar="DIR", help="Where to write runs, tables and plots."
         ),
         list_option(
             "--seeds", "With one seed, all methods get the same stream. [1,2,3]", click.IntRange(0)

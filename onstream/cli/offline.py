@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from onstream import terminal
-from onstream.cli.options import of_one_classifier
+from onstream.cli.options import given_path, of_one_classifier
 from onstream.cli.samples import export_library
 from onstream_core.bus import ServiceConfig, has_bus, open_bus
 from onstream_core.bus.tail import Tail
@@ -116,8 +116,10 @@ def judge_of(
 
 
 @click.command()
-@click.option("--out", type=Path, default="model.onnx", metavar="FILE", help="[model.onnx]")
-@click.option("--samples", type=Path, metavar="DIR", help="Write the library here, and no model.")
+@click.option("--out", type=given_path, default="model.onnx", metavar="FILE", help="[model.onnx]")
+@click.option(
+    "--samples", type=given_path, metavar="DIR", help="Write the library here, and no model."
+)
 @method_option
 @of_one_classifier(ExportConfig)
 def export(config: ExportConfig, out: Path, samples: Path | None, own_method: str | None) -> None:

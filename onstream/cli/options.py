@@ -11,12 +11,19 @@ import click
 from onstream import classifiers, config
 from onstream_core.bus import BusConfig
 from onstream_core.config.base import Config
-from onstream_core.config.settings import Values, declarations
+from onstream_core.config.settings import BLANKS, Values, declarations
 from onstream_core.wire.layout import DEFAULT
 
 Command = Callable[..., None]
 
 fresh_option = click.option("--fresh", is_flag=True, help="Set the old state aside and start anew.")
+
+
+def given_path(text: str) -> Path:
+    """The type of an option that names a file or a folder. `Path("")` is the working folder."""
+    if str(text).strip() in BLANKS:
+        raise click.BadParameter("it is empty, so give a path.")
+    return Path(text)
 
 
 def classifier_option(text: str = "The classifier to act on.") -> Callable[[Command], Command]:
@@ -64,7 +71,7 @@ def configurable(
             "--set", "assignments", metavar="KEY=VALUE", multiple=True, help="Any other setting."
         )
         yield click.option(
-            "--config", "file", type=Path, metavar="FILE", help="A TOML file of settings."
+            "--config", "file", type=given_path, metavar="FILE", help="A TOML file of settings."
         )
         yield click.option("--print-config", is_flag=True, help="Show every setting, and exit.")
 

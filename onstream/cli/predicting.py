@@ -19,7 +19,7 @@ from onstream.cli.offline import (
     latest_snapshot,
     method_option,
 )
-from onstream.cli.options import of_one_classifier
+from onstream.cli.options import given_path, of_one_classifier
 from onstream_core.errors import DataError, SampleError
 from onstream_core.images import SUFFIXES
 from onstream_producer.settings import Crop, FrameSettings
@@ -40,7 +40,7 @@ class Answer(NamedTuple):
 
 
 @click.command()
-@click.argument("files", nargs=-1, required=True, type=Path)
+@click.argument("files", nargs=-1, required=True, type=given_path)
 @click.option("--top", type=click.IntRange(1), default=3, metavar="N", help="Classes to show. [3]")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
 @method_option

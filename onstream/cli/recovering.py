@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from onstream import terminal
-from onstream.cli.options import configurable, of_one_classifier
+from onstream.cli.options import configurable, given_path, of_one_classifier
 from onstream_core.config.settings import Job
 from onstream_core.library.settings import LibraryConfig
 
@@ -16,7 +16,7 @@ class BackupConfig(LibraryConfig, does=(Job.USE_SNAPSHOTS,)):
 
 
 @click.command()
-@click.argument("folder", metavar="DIR", type=Path)
+@click.argument("folder", metavar="DIR", type=given_path)
 @configurable(BackupConfig)
 def backup(config: BackupConfig, folder: Path) -> None:
     """Write a whole copy of the state, with every classifier. The services may be running."""
@@ -28,7 +28,7 @@ def backup(config: BackupConfig, folder: Path) -> None:
 
 
 @click.command()
-@click.argument("folder", metavar="[BACKUP]", type=Path, required=False)
+@click.argument("folder", metavar="[BACKUP]", type=given_path, required=False)
 @of_one_classifier(LibraryConfig)
 def repair(config: LibraryConfig, folder: Path | None) -> None:
     """Mend a damaged library from the log and a backup. Stop the learner first.

@@ -19,7 +19,7 @@ from onstream.cli.offline import (
     latest_snapshot,
     method_option,
 )
-from onstream.cli.options import of_one_classifier
+from onstream.cli.options import given_path, of_one_classifier
 from onstream_core.doubt import copies
 
 if TYPE_CHECKING:
@@ -29,7 +29,9 @@ LISTED = 10  # lines of each list; --json gives them all
 
 
 @click.command()
-@click.option("--test", type=Path, metavar="DIR", help="Score the model on these labelled photos.")
+@click.option(
+    "--test", type=given_path, metavar="DIR", help="Score the model on these labelled photos."
+)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, as `GET /report` gives it.")
 @method_option
 @of_one_classifier(JudgingConfig)

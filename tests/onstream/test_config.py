@@ -3,8 +3,10 @@ import sys
 import tomllib
 
 import pytest
+from click.testing import CliRunner
 
 from onstream import config
+from onstream.cli.main import cli
 from onstream_core.bus import KafkaSettings
 from onstream_core.config.settings import declarations, hide_secrets, spelling
 from onstream_core.errors import SettingError
@@ -67,6 +69,58 @@ def test_values_as_people_type_them(assignment, expected):
 def test_bad_values_name_the_setting(assignment, reason):
     with pytest.raises(SettingError, match=reason):
         gather(assignments=[assignment])
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ('["glass"]', ("glass",)),
+        (' [ "a, b", "caf\\u00e9 \\ud83d\\ude00" ] ', ("a, b", "café 😀")),
+        ("['glass', 'a\\b',]", ("glass", "a\\b")),
+        ("'glass', 'paper'", ("glass", "paper")),
+        ("('glass', 'paper')", ("glass", "paper")),
+        ("[0, 1]", ("0", "1")),
+        ('["[none]"]', ("[none]",)),
+        ('glass, "a, b"', ("glass", "a, b")),
+        ("[old] glass", ("[old] glass",)),
+    ],
+)
+def test_a_list_as_people_type_it(text, expected):
+    assert gather(assignments=[f"allowed_labels={text}"]) == {"allowed_labels": expected}
+    assert gather(environ={"ONSTREAM_ALLOWED_HOSTS": text}) == {"allowed_hosts": expected}
+
+
+@pytest.mark.parametrize("name", ["camera", "webhook", "frame_crop"])
+def test_a_setting_that_can_be_repeated_takes_a_list(name):
+    assert gather(assignments=[f'{name}=["a", "b"]']) == {name: ["a", "b"]}
+    assert gather({name: ('["a", "b"]', "[2024] c.mp4")}) == {name: ["a", "b", "[2024] c.mp4"]}
+
+
+@pytest.mark.parametrize("text", ["[glass,paper]", '["glass" "paper"]', "[[1]]", "[true]"])
+def test_a_list_that_has_lost_its_quotes_is_refused(text):
+    with pytest.raises(SettingError, match="allowed_labels looks like a list"):
+        gather(assignments=[f"allowed_labels={text}"])
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["state", "bus", "snapshots", "library", "library_images", "data", "host", "mqtt_ca_file"],
+)
+def test_an_empty_setting_is_refused(tmp_path, name):
+    (file := tmp_path / "config.toml").write_text(f'{name} = ""')
+    for given in {"file": file}, {"flags": {name: " "}}, {"assignments": [f'{name}=""']}:
+        with pytest.raises(SettingError, match=f"{name} is empty"):
+            gather(**given)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [["export", "--samples"], ["run", "--out"], ["backup"], ["up", "--config"]],
+    ids=str,
+)
+def test_an_empty_path_is_not_the_working_folder(arguments):
+    result = CliRunner().invoke(cli, [*arguments, ""])
+    assert (result.exit_code, "it is empty" in result.output) == (2, True)
 
 
 def test_settings_are_checked_on_construction_and_together():

@@ -1,10 +1,13 @@
 """Settings are declared once, as dataclass fields. Flags, variables and docs follow from them."""
 
 import csv
+import json
 import math
 import re
+import tomllib
 import typing
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from difflib import get_close_matches
 from enum import Enum, auto
@@ -18,6 +21,7 @@ Names = tuple[str, ...]
 Values = dict[str, Any]  # the settings that were given, by name
 
 MB = 1_000_000
+BLANKS = ("", '""', "''")  # An env file, or Windows' command line, leaves the quotes in.
 
 
 class Job(Enum):
@@ -89,10 +93,14 @@ class Declaration:
 
     def check(self, given: object) -> Any:
         """Converts `given` to the declared type, parsing the text of a flag or a variable."""
+        if self._is_blank(given):
+            raise SettingError(f"{spelling(self.name)} is empty: give it a value, or leave it out")
         suffix = "" if self.secret else f", not {given!r}"
         refusal = SettingError(f"{spelling(self.name)} must be {self.expects}{suffix}")
         try:
             value = msgspec.convert(self._parse(given), self.type, strict=False)
+        except SettingError:
+            raise
         except (ValueError, csv.Error, msgspec.ValidationError):
             raise refusal from None
         bounded = self.low is not None and value is not None
@@ -100,16 +108,55 @@ class Declaration:
             raise refusal
         return value
 
+    @property
+    def _kinds(self) -> set[Any]:
+        return {*(typing.get_args(self.type) or [self.type])}
+
+    def _is_blank(self, given: object) -> bool:
+        """An empty path would mean the working folder, and an empty host every interface."""
+        needs_text = str in self._kinds and not self.secret and self.default != ""
+        return needs_text and isinstance(given, str) and given.strip() in BLANKS
+
+    def _items(self, text: str) -> list[str] | None:
+        """Reads a list in JSON or TOML. Returns None for text that is not written as one."""
+        text = text.strip()
+        if not re.fullmatch(r"""\[.*\]|[({]\s*["'].*[)}]|'.*'""", text, re.DOTALL):
+            return None
+        inside = text if text.startswith("'") else text[1:-1]
+        with suppress(ValueError):
+            return _as_text(json.loads(f"[{inside}]"))
+        with suppress(ValueError):
+            return _as_text(tomllib.loads(f"items = [{inside}]")["items"])
+        raise SettingError(
+            f"{spelling(self.name)} looks like a list, but is not one of quoted text: "
+            """write '["a", "b"]', with the outer quotes, so that the shell keeps the inner ones"""
+        )
+
     def _parse(self, given: object) -> object:
-        kinds = {*(typing.get_args(self.type) or [self.type])}
+        kinds = self._kinds
         if Names in kinds and isinstance(given, str):
             rows = csv.reader(given.strip().splitlines(), skipinitialspace=True, strict=True)
+            if (items := self._items(given)) is not None:
+                return items
             return [name for row in rows for name in row if name.strip()]
+        if Names in kinds and isinstance(given, list):
+            return _as_text(given)
+        if list[str] in kinds and isinstance(given, str):
+            return given if (items := self._items(given)) is None else items
+        if list[str] in kinds and isinstance(given, tuple):  # A flag may be given several times.
+            return [item for text in given for item in self._items(str(text)) or [text]]
         # Python reads numbers as people type them (.5, 10_000); msgspec takes only JSON's forms.
         if not kinds & {int, float} or given is None or isinstance(given, int):
             return given
         text = str(given).strip()
         return int(text) if text.isdecimal() else float(text)
+
+
+def _as_text(items: list[Any]) -> list[str]:
+    """A whole number is a name too, as in `allowed_labels = [0, 1]`."""
+    if not all(type(item) is int or isinstance(item, str) for item in items):
+        raise ValueError
+    return [*map(str, items)]
 
 
 @dataclass_transform(kw_only_default=True, frozen_default=True)
