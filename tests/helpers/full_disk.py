@@ -17,7 +17,8 @@ class SmallDisk:
         self.path = path
         enter = "nsenter", f"--target={holder.pid}", "--user", "--mount", "--preserve-credentials"
         self.python = (*enter, sys.executable)
-        self._filler = Path(f"/proc/{holder.pid}/root{path}/filler")
+        self.outside = Path(f"/proc/{holder.pid}/root{path}")  # `path`, for other programs
+        self._filler = self.outside / "filler"
 
     def fill(self):
         fill(self._filler)

@@ -6,6 +6,7 @@ import time
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -175,15 +176,29 @@ def chunks(items: Sequence[T], size: int = MAX_PARAMETERS) -> Iterator[Sequence[
     return (items[n : n + size] for n in range(0, len(items), size))
 
 
+class _FullDiskConnection(sqlite3.Connection):
+    """Reads with the index of the write-ahead file in memory, where SQLite cannot write that."""
+
+
 def _sqlite(file: Path, mode: str) -> sa.Engine:
     """Connections are kept, since opening and closing one writes to the disk."""
 
+    uri = f"{file.as_uri()}?mode={mode}"
+    opened = partial(
+        sqlite3.connect, uri=True, timeout=TIMEOUT, isolation_level=None, check_same_thread=False
+    )
+
     def connect() -> sqlite3.Connection:
-        uri = f"{file.as_uri()}?mode={mode}"
-        connection = sqlite3.connect(
-            uri, uri=True, timeout=TIMEOUT, isolation_level=None, check_same_thread=False
-        )
-        if mode == "rw":
+        connection = opened(uri)
+        if mode == "ro":
+            try:
+                connection.execute("PRAGMA schema_version")
+            except sqlite3.Error as error:
+                connection.close()
+                if not error.sqlite_errorname.startswith("SQLITE_IOERR_SHM"):
+                    raise
+                return opened(f"{uri}&readonly_shm=1", factory=_FullDiskConnection)
+        else:
             connection.execute("PRAGMA journal_mode = WAL")
             connection.execute("PRAGMA synchronous = FULL")
             connection.execute("PRAGMA secure_delete = ON")  # for a removed sample's thumbnail
@@ -194,9 +209,14 @@ def _sqlite(file: Path, mode: str) -> sa.Engine:
         if entry.info.setdefault("inode", inode) != inode:
             raise sa.exc.DisconnectionError
 
+    def close_if_disk_was_full(connection: object, entry: sa.pool.ConnectionPoolEntry) -> None:
+        if isinstance(connection, _FullDiskConnection):  # This process cannot write until then.
+            entry.close()
+
     engine = sa.create_engine("sqlite://", creator=connect, poolclass=sa.QueuePool, max_overflow=-1)
     begin = "BEGIN IMMEDIATE" if mode == "rw" else "BEGIN"
     sa.event.listen(engine, "checkout", drop_if_moved)
+    sa.event.listen(engine, "checkin", close_if_disk_was_full)
     sa.event.listen(engine, "begin", lambda connection: connection.exec_driver_sql(begin))
     return engine
 

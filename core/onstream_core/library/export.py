@@ -5,6 +5,7 @@ import hashlib
 import logging
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
@@ -13,7 +14,7 @@ from pathvalidate import sanitize_filename
 
 from onstream_core.errors import DamagedImageError, DataError
 from onstream_core.images.formats import suffix_of
-from onstream_core.library.label_file import COLUMNS, LABEL_FILE, NEEDS_ESCAPE, escape
+from onstream_core.library.label_file import COLUMNS, DRAFT_FILE, LABEL_FILE, NEEDS_ESCAPE, escape
 from onstream_core.library.reading import Library
 
 LONGEST_FOLDER_NAME = 100  # bytes, before the hash
@@ -21,6 +22,7 @@ LONGEST_FOLDER_NAME = 100  # bytes, before the hash
 # or start like a spreadsheet's formula.
 UNSAFE_STARTS = ".~#$_ " + "".join(NEEDS_ESCAPE)
 UNSAFE_END = re.compile(r"(~|\.[a-z]+)$", re.IGNORECASE)
+IMAGE_NAME = re.compile(r"\d{7,}(\.[a-z0-9]+)?")
 
 log = logging.getLogger(__name__)
 
@@ -35,13 +37,15 @@ def export_samples(
     library: Library, folder: Path, on_progress: Callable[[int], None] = lambda count: None
 ) -> Exported:
     """Write each sample that is not retired. The label file comes last, so it marks a whole one."""
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+    draft = folder / DRAFT_FILE
+    is_unfinished = draft.is_file() and not (folder / LABEL_FILE).exists()
+    if not is_unfinished and folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise DataError(f"{folder} is not empty: give --samples a new folder")
     if not library.counts():
         raise DataError(f"the library at {library.database.name} has no samples: teach some first")
     folder.mkdir(parents=True, exist_ok=True)
+    _delete_exported_images(folder)
     classes, written, left_out = ClassFolders(folder), 0, 0
-    draft = folder / f"{LABEL_FILE}.partial"
     # Excel reads a CSV file as UTF-8 only if it starts with a byte order mark.
     with draft.open("w", encoding="utf-8-sig", newline="") as file:
         table = csv.writer(file)
@@ -61,6 +65,16 @@ def export_samples(
             on_progress(written := written + 1)
     draft.rename(folder / LABEL_FILE)
     return Exported(written, len(classes), left_out)
+
+
+def _delete_exported_images(folder: Path) -> None:
+    """An interrupted export's last image may be cut short, and others relabelled or removed."""
+    for subfolder in [path for path in folder.iterdir() if path.is_dir() and not path.is_symlink()]:
+        for file in [*subfolder.glob("*")]:
+            if IMAGE_NAME.fullmatch(file.name):
+                file.unlink()
+        with suppress(OSError):  # It holds something else.
+            subfolder.rmdir()
 
 
 class ClassFolders:

@@ -1,6 +1,7 @@
 """The label file of an export, which is safe to open in a spreadsheet."""
 
 LABEL_FILE = "labels.csv"
+DRAFT_FILE = f"{LABEL_FILE}.partial"  # its name until the export is whole
 ID_COLUMN = "onstream_id"  # It also tells a reader that the cells are escaped.
 COLUMNS = ("path", "label", "split", "time", ID_COLUMN, "group")
 

@@ -1,10 +1,13 @@
 """An export gives back every image and label, and `--data` reads it, or the library itself."""
 
 import csv
+import shutil
+import subprocess
 from dataclasses import replace
 
 import pytest
 
+import full_disk
 import support
 from libraries import add, feed, library_at
 from onstream_core.errors import DataError, SettingError
@@ -48,6 +51,42 @@ def test_an_export_outlives_the_log(learn, library, bus, storage, tmp_path):
     assert read_back(tmp_path / "out") == read_back(storage.state_folder) == taught
     with pytest.raises(DataError, match="not empty"):
         export_samples(library, tmp_path / "out")
+
+
+@pytest.mark.parametrize("written", [1, 3])
+def test_an_interrupted_export_is_finished_by_the_same_command(library, bus, tmp_path, written):
+    def interrupt(count):
+        if count == written:
+            raise KeyboardInterrupt
+
+    feed(library, bus, add("a", "typo", 1), add("b", "red", 2), add("c", "red", 3))
+    with pytest.raises(KeyboardInterrupt):
+        export_samples(library, out := tmp_path / "out", interrupt)
+    with pytest.raises(DataError, match="unfinished export: finish it with"):
+        read_back(out)
+    (out / "notes.txt").write_text("mine")
+    feed(library, bus, Relabel("a", "blue"), Remove("b"))
+    assert export_samples(library, out) == (2, 2, 0)
+    assert sorted(path.name for path in out.iterdir()) == ["blue", "labels.csv", "notes.txt", "red"]
+    assert len([*out.glob("*/*")]) == len(read_back(out)) == 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("was_killed", [False, True])
+def test_an_export_needs_no_room_on_the_state_s_disk(library, bus, storage, tmp_path, was_killed):
+    feed(library, bus, add("a", "red", 1), add("b", "blue", 2))
+    if not was_killed:  # Otherwise the samples are still in the write-ahead file.
+        library.database.close()
+    with full_disk.small_disk(tmp_path / "disk", 8) as disk:
+        shutil.copytree(
+            storage.state_folder / "library",
+            disk.outside / "library",
+            ignore=shutil.ignore_patterns("*-shm"),
+        )
+        disk.fill()
+        export = "export", f"--state={disk.path}", f"--samples={tmp_path / 'out'}"
+        subprocess.run([*disk.python, "-m", "onstream", *export], check=True, timeout=60)
+    assert sorted(label for label, _ in read_back(tmp_path / "out").values()) == ["blue", "red"]
 
 
 def test_any_label_or_group_is_safe_and_comes_back_unchanged(library, bus, storage, tmp_path):
