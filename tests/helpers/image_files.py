@@ -33,6 +33,13 @@ def save(image, format, **options):
     return file.getvalue()
 
 
+def mask(seed=0, value=255, side=32):
+    """A segmentation mask with one square on it. `value` may be a colour."""
+    samples = np.zeros((side, side, *np.shape(value)), np.uint8)
+    samples[seed : seed + 12, 4:16] = value
+    return samples
+
+
 def exif(orientation):
     tags = Image.Exif()
     tags[0x0112] = orientation

@@ -5,6 +5,7 @@ import os
 import shutil
 import threading
 import time
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +14,7 @@ import pytest
 
 import support
 from commands import wait_for
+from image_files import mask
 from onstream_core.config.limits import Limits
 from onstream_core.wire.messages import Topic
 from onstream_core.wire.records import Relabel, Sample, parse
@@ -39,9 +41,8 @@ class Folder:
     def put(self, name, image=None):
         """Returns the file's path. It appears whole, so that no test depends on timing."""
         (path := self.root / name).parent.mkdir(parents=True, exist_ok=True)
-        (draft := self.root.parent / "draft").write_bytes(
-            support.png("red") if image is None else image
-        )
+        own = support.png("red", zlib.crc32(os.fsencode(name)))
+        (draft := self.root.parent / "draft").write_bytes(own if image is None else image)
         return draft.replace(path)
 
     @contextmanager
@@ -243,8 +244,8 @@ RELEASED = b"18aa7dc234694abddd8bcca9\n8d8c040e3af6b9088c13fb16\n"
     ids=["whole", "windows", "zeros at the end", "garbage", "cut short", "only zeros"],
 )
 def test_the_release_s_record_is_honoured_even_when_damaged(folder, bus, text, sent_again):
-    for name in "red/1.png", "grün/2.png":
-        os.utime(folder.put(name, support.png("red").ljust(500)), ns=(10**18, 10**18))
+    for n, name in enumerate(["red/1.png", "grün/2.png"]):
+        os.utime(folder.put(name, support.png("red", n).ljust(500)), ns=(10**18, 10**18))
     bus.publish(Topic.SAMPLES, [Sample("0:earlier:0", support.png("red"), "red").record()])
     folder.record_file.write_bytes(text)
     with folder.watched():
@@ -341,14 +342,59 @@ def test_changing_a_row_of_a_label_file_relabels_its_photo(folder, bus, given, c
     assert not any("split" in record.headers for record in support.read_all(bus))
 
 
+def test_a_photo_in_two_classes_waits_until_one_copy_goes(folder, bus, caplog):
+    wrong, _ = (folder.put(f"{label}/1.png", support.png("red")) for label in ("blue", "red"))
+    with folder.watched():
+        assert folder.put_and_wait("red/a") == []
+        wrong.unlink()
+        folder.wait_for("red/1.png")
+    assert caplog.text.count("'blue/1.png' = 'red/1.png'") == 1
+
+
+def test_a_copy_in_another_class_takes_the_label_back_until_one_goes(folder, bus):
+    original, _ = put_photos(folder, "red/1.png", "blue/2.png")
+    with folder.watched():
+        wait_for(lambda: len(folder.published()) == 2)
+        folder.put("blue/1.png", original.read_bytes())
+        wait_for(lambda: corrections(bus))
+        assert "blue/1.png" not in folder.published()
+        original.unlink()
+        folder.wait_for("blue/1.png")
+    assert corrections(bus) == [("red/1.png", None)]
+
+
+def test_a_slow_move_is_a_relabel(folder, bus, monkeypatch, caplog):
+    monkeypatch.setattr(following, "DELETED_AFTER_SECONDS", 3600)
+    original, _ = put_photos(folder, "red/1.png", "blue/2.png")
+    with folder.watched():
+        wait_for(lambda: len(folder.published()) == 2)
+        folder.put("blue/1.png", original.read_bytes())
+        wait_for(lambda: "several labels" in caplog.text)
+        original.unlink()
+        wait_for(lambda: corrections(bus))
+    assert corrections(bus) == [("red/1.png", "blue")]
+
+
+def test_masks_and_bins_are_not_published_whenever_they_come(folder, bus, caplog):
+    folder.put("red/1.jpg"), folder.put("red/2.png", support.encode(mask(2)))
+    with folder.watched():
+        folder.wait_for("red/2.png")
+        for n, name in enumerate(["red/1.png", "red/1_mask.png", "masks/1.png", "@Recycle/1.png"]):
+            folder.put(name, support.encode(mask(n + 3)))
+        folder.put("red/2.jpg")  # It shows what red/2.png was.
+        wait_for(lambda: corrections(bus))
+        assert {*folder.put_and_wait("mask/a")} == {"red/1.jpg", "red/2.jpg", "red/2.png"}
+    assert corrections(bus) == [("red/2.png", None)]
+    assert caplog.text.count("'red/1_mask.png'") == 1
+
+
 @pytest.mark.parametrize("unlearn", [True, False])
 def test_deleting_unlearns_only_when_asked(folder, bus, unlearn):
-    deleted, slowly_moved, _ = put_photos(folder, "red/1.png", "red/2.png", "blue/3.png")
+    deleted, disputed, _ = put_photos(folder, "red/1.png", "red/2.png", "blue/3.png")
     with folder.watched(unlearn_deleted=unlearn):
         wait_for(lambda: len(folder.published()) == 3)
-        folder.put("blue/2.png", slowly_moved.read_bytes())
-        folder.wait_for("blue/2.png")
-        deleted.unlink(), slowly_moved.unlink()
+        folder.put("blue/2.png", disputed.read_bytes())
+        deleted.unlink()
         wait_for(lambda: len(corrections(bus)) == 1 + unlearn)
         put_photos(folder, "red/1.png")
         folder.put_and_wait("red/a")

@@ -20,6 +20,7 @@ COMMON_SUFFIXES = {
     *(".heic", ".heif", ""),
 }
 NOT_CLASSES = {"images", "imgs", "img", "data", "unknown", "unlabeled", "unlabelled", "test", "val"}
+WRAPPERS = {"images", "imgs", "img", "data", "dataset", "photos"}
 
 Folders = tuple[str, ...]  # the names on the way from the root to an image
 
@@ -57,6 +58,8 @@ def sort_out(
         if names[1:] and file.suffix.lower() in IMAGE_SUFFIXES
         if not (file in rare and (*names[:-1], file.stem) in stems)  # the RAW file of a JPEG
     }
+    start = 0 if class_level == "top" else _wrapper_depth({*folders.values()})
+    folders = {file: names[start:] for file, names in folders.items()}
     meanings = {
         key: (normal_form(printable(names[-1 if class_level == "deepest" else 0])), split)
         for key, (names, split) in _without_splits(root, {*folders.values()}).items()
@@ -69,6 +72,23 @@ def sort_out(
         if key in meanings and meanings[key][1] not in unlabelled
     }
     return [*photos.values()], ["/".join(parts[file]) for file in files if file not in photos]
+
+
+def _wrapper_depth(found: set[Folders]) -> int:
+    """Counts the folders such as `Data/Images` that hold all the others, and no photos."""
+    depth = 0
+    while len(tops := {names[depth] for names in found}) == 1:
+        if min(tops).lower() not in WRAPPERS or not all(names[depth + 1 :] for names in found):
+            break
+        depth += 1
+    return depth
+
+
+def _folders_of(photos: list[Photo], level: ClassLevel | None) -> tuple[Folders, set[Folders]]:
+    """Returns the wrappers, and the folders of the photos below those."""
+    found = {(*photo.name.split("/")[:-1],) for photo in photos}
+    start = 0 if level == "top" else _wrapper_depth(found)
+    return min(found, default=())[:start], {names[start:] for names in found}
 
 
 def _without_splits(root: Path, found: set[Folders]) -> dict[Folders, tuple[Folders, Split | None]]:
@@ -115,8 +135,8 @@ def warn_of_doubts(photos: list[Photo], left_out: list[str], level: ClassLevel |
         if splits.of_folder(top) in {*splits.HELD_OUT} - used:
             log.warning("%r is left out, since none of its folders is a training class", top)
     groups = defaultdict(set)  # by the deepest folder's name: the folders above it
-    for folder in {photo.name.rpartition("/")[0] for photo in photos}:
-        if len(names := [n for n in folder.split("/") if not splits.of_folder(n)]) > 1:
+    for folder in _folders_of(photos, level)[1]:
+        if len(names := [n for n in folder if not splits.of_folder(n)]) > 1:
             groups[names[-1]].add(names[0])
     shared = sorted(name for name in groups if len(groups[name]) > 1)
     if level is None and len(unique := sorted(groups.keys() - shared)) > 1:
@@ -129,12 +149,13 @@ def warn_of_doubts(photos: list[Photo], left_out: list[str], level: ClassLevel |
         log.warning("folders of the same name in several groups are one class: %s", listed(shared))
 
 
-def refuse_if_not_classes(root: Path, photos: list[Photo]) -> None:
+def refuse_if_not_classes(root: Path, photos: list[Photo], level: ClassLevel | None = None) -> None:
     """Refuses top folders that look like a wrapper around the data, or like misnamed splits."""
-    tops = sorted({photo.name.partition("/")[0] for photo in photos})
+    wrappers, folders = _folders_of(photos, level)
+    root, tops = root.joinpath(*wrappers), sorted({names[0] for names in folders})
     if not photos or (photos[0].split and splits.of_folder(tops[0])):
         return
-    if len(tops) == 1 and all(photo.name.count("/") > 1 for photo in photos):
+    if len(tops) == 1 and all(names[1:] for names in folders):
         raise DataError(
             f"{root} holds only the folder {tops[0]!r}: give --data {root / tops[0]}, "
             "or set class_level=top if it is a class"

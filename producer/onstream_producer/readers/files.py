@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import os
+import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -15,10 +16,18 @@ from onstream_core.library.settings import DATABASE_FILE
 from onstream_core.wire.records import Split, content_id
 from onstream_producer.readers.datasets import Dataset
 
-SYSTEM_NAMES = {
-    *("__macosx", "__pycache__", "@eadir", "#recycle", "$recycle.bin", "lost+found"),
-    *("system volume information", "thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r"),
-}
+# In lower case. `trash`, `recycled`, `$5` and `@someone` may well be classes.
+SYSTEM_NAMES = re.compile(
+    r"""
+    [@\#$_]recycle([._ ]?bin)? | recycler | trashbox | network\ (trash\ folder|recycle\ bin.*)
+    | [@\#~]snapshots? | @recently-snapshot | @gmt-[-\d.]+
+    | @(eadir|tmp|sharebin|transcode|thumbs?|thumbnails?|syno.*|__.*)
+    | lost\+found | lost\.dir | found\.\d{3} | system\ volume\ information | \$windows\..*
+    | __macosx | temporary\ items | thevolumesettingsfolder | icon\r | __pycache__
+    | (eh)?thumbs(_vista)?\.db | desktop\.ini | .*\.lrdata | captureone
+    """,
+    re.VERBOSE,
+)
 STATE_LOCK = "learner.lock"
 OWN_FILES = {STATE_LOCK, DATABASE_FILE}
 HASHED_BYTES = 200_000
@@ -72,10 +81,20 @@ def has_image_suffix(name: str) -> bool:
     return name[name.rfind(".") :].lower() in SUFFIXES
 
 
+def size_and_time(file: Path) -> tuple[int, int] | None:
+    """A file's size and time of modification, or None if it is gone."""
+    try:
+        status = file.stat()
+    except (OSError, ValueError):
+        return None
+    return status.st_size, status.st_mtime_ns
+
+
 def is_clutter(name: str) -> bool:
     """Whether a file or folder is hidden, belongs to the system, or is still being downloaded."""
     name = name.casefold()
-    return name.startswith((".", "~$")) or name in SYSTEM_NAMES or name.endswith(UNFINISHED)
+    is_system = bool(SYSTEM_NAMES.fullmatch(name))
+    return is_system or name.startswith((".", "~$")) or name.endswith(UNFINISHED)
 
 
 def walk(root: Path) -> Iterator[Path]:
@@ -104,9 +123,7 @@ def walk(root: Path) -> Iterator[Path]:
 def as_dataset(photos: Sequence[Photo]) -> Dataset:
     sha = hashlib.sha256()
     for photo in photos:
-        size = None
-        with suppress(OSError, ValueError):
-            size = photo.path.stat().st_size
+        size, _ = size_and_time(photo.path) or (None, None)
         sha.update(ascii((photo.name, photo.label, photo.split, size)).encode())
     data = Dataset.of(
         sha.hexdigest()[:12],

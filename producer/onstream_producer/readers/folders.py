@@ -1,13 +1,12 @@
 """Decides where a folder's labels come from: its class folders, its own label files, or both."""
 
 import logging
-import re
 from pathlib import Path
 from typing import NamedTuple
 
 from onstream_core.errors import DataError
 from onstream_core.wire.records import Split
-from onstream_producer.readers import class_folders, splits
+from onstream_producer.readers import class_folders, sidecars, splits
 from onstream_producer.readers.columns import ColumnError
 from onstream_producer.readers.files import Photo, has_image_suffix, listed
 from onstream_producer.readers.label_files import LabelFile, merge
@@ -15,7 +14,7 @@ from onstream_producer.readers.paths import Finder
 from onstream_producer.readers.splits import HELD_OUT
 from onstream_producer.readers.tables import READERS
 from onstream_producer.readers.tables.table import NoLabelsError
-from onstream_producer.settings import StreamSettings
+from onstream_producer.settings import ClassLevel, StreamSettings
 
 USUAL_WORDS = {"label", "labels", "metadata", "annotation", "annotations", "classes"}
 OUTPUT_WORDS = {"predictions", "predicted", "results"}  # as in test_results.csv
@@ -62,45 +61,67 @@ def find_layout(root: Path, files: list[Path], settings: StreamSettings) -> Layo
     if not (usual or others):
         return NO_LABEL_FILES
     finder = Finder(root, files)
-    in_folders = _in_class_folders(root, files)
+    in_folders = _in_class_folders(root, files, "top")
     if len({photo.label for photo in in_folders}) > 1:
         try:
             return _beside_class_folders(root, in_folders, usual, others, finder, settings)
         except DataError as error:
-            return Layout([], [], [f"the classes are taken from the folders, since {error}"])
+            return _by_folders_since(error)
+    try:
+        return _from_label_files(root, usual, others, finder, settings)
+    except DataError as error:
+        if len({photo.label for photo in _in_class_folders(root, files, None)}) < 2:
+            raise
+        return _by_folders_since(error)  # They are below a wrapper, such as `images/`.
+
+
+def _by_folders_since(error: DataError) -> Layout:
+    return Layout([], [], [f"the classes are taken from the folders, since {error}"])
+
+
+def _from_label_files(
+    root: Path, usual: list[Path], others: list[Path], finder: Finder, settings: StreamSettings
+) -> Layout:
     errors: dict[Path, DataError] = {}
     for group in usual, others:
         if (layout := _read_all(root, group, finder, settings, errors)).label_files:
             return layout._replace(photos=[_trained_by_default(p) for p in layout.photos])
     for file, failure in errors.items():
-        if file in usual or _looks_like_labels(file):
+        # An album's metadata.json has its title and its date.
+        is_album = file.name.lower() == "metadata.json" and isinstance(failure, NoLabelsError)
+        if (file in usual and not is_album) or _looks_like_labels(file):
             raise failure
     return NO_LABEL_FILES
 
 
 def _candidates(root: Path, files: list[Path]) -> tuple[list[Path], list[Path]]:
     """Returns the possible label files: those with a usual name, and the rest."""
-    images = {n for file in files if has_image_suffix(file.name) for n in (file.stem, file.name)}
+    images = [file for file in files if has_image_suffix(file.name)]
+    stems = {image.stem for image in images}
     usual, others = [], []
     for file in files:
         suffix = file.suffix.lower()
-        is_sidecar = suffix in GENERAL_FORMATS and file.stem in images
-        if is_sidecar or suffix not in (*READERS, *OTHER_FORMATS):
+        if suffix not in (*READERS, *OTHER_FORMATS):
+            continue
+        if suffix in GENERAL_FORMATS and sidecars.is_named_after_a_photo(file, stems):
             continue
         words = {*splits.words(file.stem)}
         if len(file.relative_to(root).parts) > DEEPEST_LABEL_FILE or words & IGNORED_WORDS:
             continue
-        if words & {*USUAL_WORDS, *splits.SPLIT_WORDS} and not words & OUTPUT_WORDS:
+        usual_words = words & {*USUAL_WORDS, *splits.SPLIT_WORDS}
+        if usual_words <= {"metadata"} and images[1:] and sidecars.describes_one_photo(file):
+            continue
+        if usual_words and not words & OUTPUT_WORDS:
             usual.append(file)
         else:
             others.append(file)
     return usual, others
 
 
-def _in_class_folders(root: Path, files: list[Path]) -> list[Photo]:
+def _in_class_folders(root: Path, files: list[Path], level: ClassLevel | None) -> list[Photo]:
     try:
-        photos, _ = class_folders.sort_out(root, files)
-        class_folders.refuse_if_not_classes(root, photos)
+        photos, _ = class_folders.sort_out(root, files, level)
+        class_folders.refuse_if_not_classes(root, photos, level)
     except DataError:
         return []
     return photos
@@ -143,11 +164,7 @@ def _looks_like_labels(file: Path) -> bool:
     """A file in a general format counts only if it mentions an image."""
     if file.suffix.lower() not in GENERAL_FORMATS:
         return True
-    try:
-        with file.open(errors="replace") as text:
-            return any(map(has_image_suffix, re.findall(r"\w\.\w+", text.read(100_000))))
-    except OSError:
-        return False
+    return bool(sidecars.images_in(sidecars.start_of(file)))
 
 
 def _beside_class_folders(

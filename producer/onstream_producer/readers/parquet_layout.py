@@ -8,6 +8,7 @@ from urllib.parse import unquote
 from onstream_core.errors import DataError
 from onstream_core.wire.records import Split
 from onstream_producer.readers import splits
+from onstream_producer.readers.files import is_clutter
 
 SPARK_FOLDERS = ("_temporary", "_delta_log", "_spark_metadata")
 NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
@@ -21,7 +22,7 @@ def find_files(path: Path) -> dict[Split, list[Path]]:
     found: dict[Split | None, list[Path]] = {}
     for file in sorted(path.rglob("*")):
         parts = file.relative_to(path).parts
-        hidden = any(part.startswith((".", "__")) or part in SPARK_FOLDERS for part in parts)
+        hidden = any(is_clutter(p) or p.startswith("__") or p in SPARK_FOLDERS for p in parts)
         if file.suffix.lower() == ".parquet" and file.is_file() and not hidden:
             found.setdefault(_split_of(file.relative_to(path)), []).append(file)
     if not found:

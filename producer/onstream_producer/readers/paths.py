@@ -11,6 +11,7 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from onstream_core.errors import DataError
+from onstream_producer.readers import companions
 from onstream_producer.readers.files import has_image_suffix, printable, walk
 
 Parts = tuple[str, ...]
@@ -30,7 +31,7 @@ class Finder:
     def __init__(self, root: Path, files: Iterable[Path] | None = None) -> None:
         self.root = Path(os.path.normpath(root.absolute()))
         self._prefix = self.root.as_posix().rstrip("/") + "/"
-        self._files = walk(self.root) if files is None else files
+        self._files = files
 
     def name(self, path: Path) -> str:
         """Returns a path from the root, or the whole path if it lies elsewhere."""
@@ -92,6 +93,8 @@ class Finder:
     def _index(self) -> dict[str, dict[Parts, list[Path]]]:
         """Lists each file under its name, its name without the suffix, and its uploaded name."""
         index: dict[str, dict[Parts, list[Path]]] = defaultdict(lambda: defaultdict(list))
+        if self._files is None:
+            self._files, _ = companions.separate(self.root, [*walk(self.root)])
         for file in self._files:
             path = Path(os.path.normpath(file.absolute()))
             *folders, name = _folded(self.name(path))

@@ -6,13 +6,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from onstream_core.errors import DataError, SettingError
+from onstream_core.library.label_file import DRAFT_FILE, LABEL_FILE
 from onstream_core.wire.records import Split
 from onstream_producer.readers import (
     class_folders,
+    companions,
+    conflicts,
     folders,
     label_files,
     libraries,
-    parquet,
     summaries,
 )
 from onstream_producer.readers.datasets import Dataset
@@ -43,20 +45,40 @@ def open_data(settings: StreamSettings) -> Dataset:
             f"{path} does not exist: give --data a folder or a label file, "
             f"or one of {', '.join(NAMED_DATA)}"
         )
+    if (path / DRAFT_FILE).exists() and not (path / LABEL_FILE).exists():
+        raise DataError(
+            f"{path} is an unfinished export: finish it with `onstream export --samples {path}`"
+        )
     files = [*walk(path)] if path.is_dir() else [path]
     if library := libraries.find(path, files):
         return libraries.read(library)
     if _is_parquet(path, files):
+        from onstream_producer.readers import parquet
+
         bucket_column = settings.bucket_column if settings.stream == "buckets" else None
         data = parquet.read(path, label_column, bucket_column, settings.split_column)
         layout = "a named data set" if name in NAMED_DATA else "Parquet"
     elif path.is_dir():
-        photos, layout = folders.read(path, files, settings)
-        data = as_dataset(photos)
+        photos, layout = _read_folder(path, files, settings)
+        data = as_dataset(conflicts.without(photos))
     else:
-        data, layout = as_dataset(label_files.read(path, settings)), "a label file"
-    summaries.warn_of_odd_classes(data)
+        photos, layout = label_files.read(path, settings), "a label file"
+        data = as_dataset(conflicts.without(photos))
+    trained = {data.classes[n] for n in {*data.labels[data.train].tolist()}}
+    summaries.warn_of_odd_classes(trained, {*data.classes}, path)
     return replace(data, layout=layout)
+
+
+def _read_folder(
+    root: Path, files: list[Path], settings: StreamSettings
+) -> tuple[list[Photo], str]:
+    files, others = companions.separate(root, files)
+    photos: list[Photo] = []
+    try:
+        photos, layout = folders.read(root, files, settings)
+    finally:  # They may be why the folder is refused.
+        companions.warn_of(others, {photo.name for photo in photos})
+    return photos, layout
 
 
 def can_watch(settings: StreamSettings) -> bool:
@@ -67,6 +89,8 @@ def can_watch(settings: StreamSettings) -> bool:
     files = [*walk(path)] if path.is_dir() else [path]
     if _is_parquet(path, files) or libraries.find(path, files):
         return False
+    if path.is_dir():
+        files, _ = companions.separate(path, files)
     try:
         if not watched_labels(settings, files):
             photos, _ = class_folders.sort_out(path, files, settings.class_level)
@@ -91,7 +115,7 @@ def watched_labels(settings: StreamSettings, files: list[Path]) -> list[Photo]:
 def watched_summary(settings: StreamSettings) -> str:
     """Describes data that can be watched, as `Stream.summary` describes a stream."""
     path = Path(settings.data or "").expanduser()
-    files = [*walk(path)]
+    files, _ = companions.separate(path, [*walk(path)])
     if photos := watched_labels(settings, files):
         open_data(settings)  # for its warnings
         layout = "a label file, watched"
@@ -102,8 +126,8 @@ def watched_summary(settings: StreamSettings) -> str:
         if not photos:
             return f"Data: {path} has no photos yet. Put them in a folder for each class."
         class_folders.warn_of_doubts(photos, left_out, settings.class_level)
-        if len({photo.label for photo in photos}) == 1:
-            summaries.warn_of_one_class(photos[0].label)
+        trained = {photo.label for photo in photos if photo.split not in HELD_OUT}
+        summaries.warn_of_odd_classes(trained, {photo.label for photo in photos}, path)
         layout = "class folders, watched"
     sizes = Counter(photo.split or Split.TRAIN for photo in photos)
     return summaries.describe(str(path), layout, sorted({photo.label for photo in photos}), sizes)
@@ -113,4 +137,8 @@ def _is_parquet(path: Path, files: list[Path]) -> bool:
     """A few stray images do not make class folders of a Parquet data set, nor the reverse."""
     tables = [file for file in files if file.suffix.lower() == ".parquet"]
     images = sum(file.parent != path and has_image_suffix(file.name) for file in files)
-    return len(tables) > images and any(map(parquet.holds_images, tables))
+    if len(tables) <= images:
+        return False
+    from onstream_producer.readers import parquet  # Only Parquet files need pyarrow.
+
+    return any(map(parquet.holds_images, tables))

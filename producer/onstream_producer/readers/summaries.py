@@ -2,9 +2,10 @@
 
 import logging
 from collections.abc import Mapping
+from pathlib import Path
 
 from onstream_core.wire.records import Split
-from onstream_producer.readers.datasets import Dataset
+from onstream_producer.readers import splits
 from onstream_producer.readers.files import listed
 
 NAMED_CLASSES = 10
@@ -32,17 +33,22 @@ def describe(
     )
 
 
-def warn_of_one_class(name: str) -> None:
-    log.warning("the data has only one class, %r, so that will be every answer", name)
-
-
-def warn_of_odd_classes(data: Dataset) -> None:
-    trained = {data.classes[n] for n in {*data.labels[data.train].tolist()}}
+def warn_of_odd_classes(trained: set[str], classes: set[str], root: Path) -> None:
+    untrained = sorted(classes - trained)
+    tests = [path for path in root.glob("*") if splits.of_folder(path.name) is Split.TEST]
+    has_all = tests and all((tests[0] / name).is_dir() for name in classes)
+    if len(trained) == 1 and untrained and has_all:
+        log.warning(
+            "only %r has training images, as in data for anomaly detection, so that will be every "
+            "answer. To learn %s too, move some to the training folder, or give --data %s",
+            *(min(trained), listed(untrained), tests[0]),
+        )
+        return
     if len(trained) == 1:
-        warn_of_one_class(min(trained))
-    if untrained := {*data.classes} - trained:
+        log.warning("the data has only one class, %r, so that will be every answer", min(trained))
+    if untrained:
         message = "%r has no training images, so it cannot be learned: is it misspelt?"
-        log.warning(message, min(untrained))
+        log.warning(message, untrained[0])
     first: dict[str, str] = {}
     for name in sorted(trained):
         if (twin := first.setdefault(name.casefold(), name)) != name:

@@ -1,14 +1,16 @@
 """Finds the photos of a folder that may be new, at little cost while nothing changes."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
 from onstream_core.errors import DataError
 from onstream_core.outages import OutageLog
+from onstream_producer.readers import companions, conflicts
 from onstream_producer.readers.class_folders import sort_out
-from onstream_producer.readers.files import Photo, is_clutter, listed, walk
+from onstream_producer.readers.files import Photo, is_clutter, listed, size_and_time, walk
 from onstream_producer.readers.sources import watched_labels
 from onstream_producer.settings import StreamSettings
 from onstream_producer.watching.polling import Pacer
@@ -35,6 +37,8 @@ class PhotoFinder:
         self._listing: list[tuple[str, tuple[int, int] | None]] = []
         self._example_files: dict[Path, Path] = {}  # one for each folder, to show the layout
         self.left_out: set[str] = set()  # the names of files that are not photos to learn
+        self.withheld: set[str] = set()  # those of masks, thumbnails and photos with two labels
+        self._labels_by_size: defaultdict[int, set[str]] = defaultdict(set)
         self._layout_error = OutageLog("Nothing new is published until then.")
         self._scan_wanted = False
         self._pacer = Pacer(SCAN_CPU_SHARE)
@@ -60,8 +64,26 @@ class PhotoFinder:
         except (DataError, OSError):
             self._scan_wanted = True
             return Found([])
+        new = [photo for photo in photos if photo.path in related]
+        if self._may_be_withheld(files, new):
+            self._scan_wanted = True
+            return Found([])
         self._set_left_out((self.left_out | {*left_out}) - {photo.name for photo in photos})
-        return Found([photo for photo in photos if photo.path in related])
+        return Found(new)
+
+    def _may_be_withheld(self, files: list[Path], photos: list[Photo]) -> bool:
+        """Whether it takes the whole folder to tell what these files' changes mean."""
+        return (
+            any(file.relative_to(self._root).as_posix() in self.withheld for file in files)
+            or bool(companions.candidates(self._root, [photo.path for photo in photos]))
+            or any(len(self._note_size(photo)) > 1 for photo in photos)
+        )
+
+    def _note_size(self, photo: Photo) -> set[str]:
+        """Returns the labels of the photos that are as large as this one, and so may be copies."""
+        size, _ = size_and_time(photo.path) or (0, 0)
+        self._labels_by_size[size].add(photo.label)
+        return self._labels_by_size[size]
 
     def _scan(self) -> Found:
         self._scan_wanted = False
@@ -71,13 +93,29 @@ class PhotoFinder:
             if listing == self._listing:
                 return Found([])
             self._listing, self._example_files = listing, {}
+            files, others = companions.separate(self._root, files)
             try:
                 photos = self._from_label_file(files) or self._from_class_folders(files)
             except DataError as error:
                 self._layout_error.note(error)
                 return Found([])
+            photos = self._withhold(photos, others)
         self._layout_error.end()
         return Found(photos, complete=True)
+
+    def _withhold(self, photos: list[Photo], others: dict[str, companions.Kind]) -> list[Photo]:
+        """Returns the photos that can be learned. Each of the other files is named once."""
+        disputed = conflicts.find(photos)
+        names = {photo.name for photo in photos}
+        companions.warn_of(others, but=names | self.withheld)
+        if new := [copies for copies in disputed if {p.name for p in copies} - self.withheld]:
+            log.warning("%s", conflicts.describe(new))
+        self.withheld = others.keys() - names
+        self.withheld |= {photo.name for copies in disputed for photo in copies}
+        self._labels_by_size.clear()
+        for photo in photos:
+            self._note_size(photo)
+        return [photo for photo in photos if photo.name not in self.withheld]
 
     def _from_label_file(self, files: list[Path]) -> list[Photo]:
         """Once there is one, it must stay: the folders' names would relabel every photo."""
@@ -110,12 +148,3 @@ def _with_same_stems(files: list[Path]) -> set[Path]:
         for path in folder.iterdir()
         if path.stem in stems and not is_clutter(path.name) and path.is_file()
     }
-
-
-def size_and_time(file: Path) -> tuple[int, int] | None:
-    """A file's size and time of modification, or None if it is gone."""
-    try:
-        status = file.stat()
-    except OSError:
-        return None
-    return status.st_size, status.st_mtime_ns

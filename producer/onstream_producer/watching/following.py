@@ -3,7 +3,7 @@
 import os
 import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -57,18 +57,27 @@ class Follower:
         sample = Sample(f"{base_id}:{lap}", image, photo.label, photo.split, group=photo.group)
         return Update(version, Taught(sample.id, photo.label, photo.split, path), sample.record())
 
-    def note_scan(self, present: Mapping[str, Photo], *, is_settled: bool) -> None:
-        """Take every photo of the folder, by version. `is_settled` if none is still queued."""
+    def note_scan(
+        self, present: Mapping[str, Photo], withheld: Collection[str], *, is_settled: bool
+    ) -> None:
+        """Take every photo of the folder, by version. `is_settled` if none is still queued.
+
+        `withheld` names the files that are there, but must not be learned.
+        """
         expected, now = self._sent.files(), time.monotonic()
         missing = {version: expected[version] for version in expected.keys() - present.keys()}
-        if missing and len(missing) == len(expected):  # It may be moved, or not mounted.
+        wrong = {version for version in missing if self._photo(missing[version]).name in withheld}
+        if missing and not wrong and len(missing) == len(expected):  # It may not be mounted.
             self._sent.note_folder_gone()
             missing = {}
         if missing.keys() != self._missing or not is_settled:
             self._missing, self._missing_since = {*missing}, now if missing else None
         elif self._missing_since and now - self._missing_since >= DELETED_AFTER_SECONDS:
             self._missing_since = None
-            updates = (self._for_deleted(v, taught, present) for v, taught in missing.items())
+            updates = (
+                _removed(v, taught) if v in wrong else self._for_deleted(v, taught, present)
+                for v, taught in missing.items()
+            )
             self.updates.extend(filter(None, updates))
         if is_settled and not (self.updates or self.wants_scan):
             self._sent.prune(present)
@@ -94,19 +103,21 @@ class Follower:
             pass
         except OSError:  # Its folder cannot be read, so it may well be there.
             return None
-        # A copy in another class, and then the original's deletion, is a slow move. The copy has
-        # already been taught.
+        # A copy in another class may have been taught while its original could not be seen.
         copies = self._sent.with_content(content_of(taught.id))
         labels = {present[copy].label for copy in copies if copy in present}
         if self._unlearn_deleted or (labels and taught.label not in labels):
-            was = taught.label if taught.split in (None, Split.TRAIN) else ""
-            removal = Remove(taught.id, was=was).record()
-            return Update(version, taught._replace(removed=True), removal)
+            return _removed(version, taught)
         return None
 
     def _photo(self, taught: Taught) -> Photo:
         name = os.fsdecode(taught.path)
         return Photo(self._root / name, name, taught.label)
+
+
+def _removed(version: str, taught: Taught) -> Update:
+    was = taught.label if taught.split in (None, Split.TRAIN) else ""
+    return Update(version, taught._replace(removed=True), Remove(taught.id, was=was).record())
 
 
 def _relabelled(version: str, taught: Taught, label: str, image: bytes) -> Update:

@@ -14,8 +14,7 @@ from msgspec import json
 
 from onstream_core.outages import OutageLog
 from onstream_core.wire.records import Split
-from onstream_producer.readers.files import Photo
-from onstream_producer.watching.finder import size_and_time
+from onstream_producer.readers.files import Photo, size_and_time
 
 # A version, an offset and a sample, among whatever a power cut has left. Release 0.1 wrote only
 # the version.

@@ -95,7 +95,7 @@ class Watcher:
                 self._push(QueuedPhoto(due, version, photo))
         if found.complete:
             is_settled = all(queued.waited_long for queued in self._queue)
-            self._follower.note_scan(photos, is_settled=is_settled)
+            self._follower.note_scan(photos, self._finder.withheld, is_settled=is_settled)
             if self._follower.wants_scan:
                 self._finder.forget_last_scan()
 
@@ -138,8 +138,8 @@ class Watcher:
     def _prepare(self, queued: QueuedPhoto) -> Update | None:
         """What to publish. None if the file is damaged or gone, or has been queued again."""
         photo = queued.photo
-        if photo.name in self._finder.left_out:  # Files that came later have changed its meaning.
-            return None
+        if photo.name in self._finder.left_out or photo.name in self._finder.withheld:
+            return None  # Files that came later have changed its meaning.
         image = photo.read() if version_of(photo) == queued.version else None
         if image is None or version_of(photo) != queued.version:
             self._enqueue(Found([photo]))

@@ -135,6 +135,44 @@ def test_clutter_is_never_a_sample_or_a_class(folder, caplog):
     assert (folder.read(), caplog.text) == ({"train": {"a/1.png": "a", "b/1.png": "b"}}, "")
 
 
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("@Recycle", "@Recently-Snapshot", "@__thumb", "@Transcode", "#recycle", "#snapshot"),
+        *("@SynoResource", "@tmp", "~snapshot", "@GMT-2024.01.31-14.05.00", "trashbox", "LOST.DIR"),
+        *("RECYCLER", "FOUND.000", "Network Trash Folder", ".Trash-1000", "My Previews.lrdata"),
+    ],
+)
+def test_a_system_s_bins_snapshots_and_previews_are_passed_over(folder, caplog, name):
+    folder.put("a/1.png", "b/1.png", f"{name}/a/2.png", f"a/{name}/3.png")
+    assert (folder.read(), caplog.text) == ({"train": {"a/1.png": "a", "b/1.png": "b"}}, "")
+
+
+def test_a_class_may_be_called_much_like_a_system_s_folder(folder):
+    labels = {"trash", "Recycle", "recycled", "$5", "@anna", "#1", "snapshot", "found"}
+    assert {*folder.put(*(f"{label}/1.png" for label in labels)).read()["train"].values()} == labels
+
+
+def test_folders_that_only_wrap_the_classes_are_looked_through(folder, caplog):
+    expected = {"Data/Images/a/1.png": "a", "Data/Images/b/2.png": "b"}
+    assert (folder.put(*expected).read(), caplog.text) == ({"train": expected}, "")
+
+
+def test_a_photo_in_two_classes_is_named_and_left_out_until_one_copy_goes(folder, caplog):
+    names = {"a/1.png": "a", "b/2.png": "b"}
+    folder.put(*names).write("a/x.png", "twice").write("b/copy of x.png", "twice")
+    assert folder.read() == {"train": names}
+    assert "(1): 'a/x.png' = 'b/copy of x.png'. Delete each wrong copy" in caplog.text
+    (folder.root / "a/x.png").unlink()
+    assert folder.read() == {"train": names | {"twice": "b"}}
+
+
+def test_only_whole_copies_conflict_and_also_in_a_label_file(folder):
+    folder.write("1.png", "x" + "-" * 9999).write("2.png", "y" + "-" * 9999)
+    assert len(folder.write("l.csv", "1.png,a\n2.png,b").read("l.csv")["train"]) == 2
+    assert "'1.png' = '2.png'" in folder.write("2.png", "x" + "-" * 9999).refusal("l.csv")
+
+
 def test_a_name_that_is_not_utf_8_is_read(folder):
     (sample,) = folder.put(os.fsdecode(b"a/caf\xe9.png")).samples()
     assert sample.image == b"a/caf\xe9.png"

@@ -1,6 +1,8 @@
 """Folders that bring their own label files."""
 
 import json
+import subprocess
+import sys
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -114,6 +116,45 @@ def test_a_lone_class_beside_notes_is_read_with_a_warning(folder, caplog):
     folder.put("red/1.jpg", "notes.txt", "red/1.json").write("result.json", '{"accuracy": 1}')
     assert folder.read() == {"train": {"red/1.jpg": "red"}}
     assert "only one class, 'red'" in caplog.text
+
+
+def takeout(name):
+    taken = {"timestamp": "1700000000", "formatted": "14 Nov 2023"}
+    return json.dumps({"title": name, "imageViews": "3", "photoTakenTime": taken})
+
+
+SIDECARS = {
+    "r0.jpg.json": takeout("r0.jpg"),
+    "r0.jpg.supplemental-metadata.json": takeout("r0.jpg"),
+    "r0.jpg.supplemental-me(1).json": takeout("r0.jpg"),
+    "a name that was cut sho.json": takeout("r0.jpg"),
+    "clip.MP4.supplemental-metadata.json": takeout("clip.MP4"),
+    "metadata.json": '{"title": "Holiday", "access": "protected", "date": {"timestamp": "1"}}',
+    "r0.info.json": '{"id": "r0", "uploader": "Ann"}',
+    "r0_metadata.json": '{"file": "r0.jpg", "exposure": 20}',
+    "r0-exif.xml": "<photo><file>r0.jpg</file></photo>",
+}
+
+
+@pytest.mark.parametrize("name", SIDECARS)
+def test_a_file_that_describes_one_photo_is_no_label_file(folder, caplog, name):
+    folder.put("red/r0.jpg", "red/r1.jpg").write(f"red/{name}", SIDECARS[name])
+    assert [*folder.read()["train"].values()] == ["red", "red"]
+    assert "holds no class folders" in folder.refusal("red")
+    assert [*folder.put("blue/b0.jpg").read()["train"].values()] == ["blue", "red", "red"]
+    assert "label" not in caplog.text
+
+
+@pytest.mark.parametrize("content", ['{"r0.jpg": "red"}', '[{"file": "r0.jpg", "label": "red"}]'])
+def test_a_label_file_may_list_just_one_photo(folder, content):
+    folder.put(*red_and_blue("")).write("metadata.json", content)
+    assert folder.read() == {"train": {"r0.jpg": "red"}}
+
+
+@pytest.mark.slow
+def test_folders_and_csv_files_need_no_pyarrow():
+    code = "import sys, onstream_producer.watching; sys.exit('pyarrow' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_label_files_that_disagree_are_refused(folder):

@@ -3,7 +3,7 @@
 const SPLITS = new Map(
   Object.entries({ train: "train", training: "train", val: "val", valid: "val", validation: "val", dev: "val", test: "test", testing: "test" }),
 );
-const CLUTTER = /(^|\/)(\.[^/]*|__MACOSX|Thumbs\.db|desktop\.ini)(\/|$)/i; // what systems leave in folders
+const CLUTTER = /(^|\/)(\.[^/]*|__MACOSX|Thumbs\.db|desktop\.ini|[@#$]recycle(\.bin)?|#snapshot|@Recently-Snapshot|@eaDir|@__thumb)(\/|$)/i; // what systems leave in folders
 
 const splitOf = (folder) => SPLITS.get(folder.trim().toLowerCase().replace(/^split=/, ""));
 

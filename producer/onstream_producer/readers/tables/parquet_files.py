@@ -1,10 +1,11 @@
 """Reads a Parquet file that lists paths, such as Hugging Face's `metadata.parquet`."""
 
-from onstream_producer.readers import parquet
 from onstream_producer.readers.tables.table import NoLabelsError, Source, Table, as_text
 
 
 def read(source: Source) -> list[Table]:
+    from onstream_producer.readers import parquet  # Other label files need no pyarrow.
+
     if parquet.holds_images(source.file):
         raise NoLabelsError(f"{source.file} is not a table of paths: give it to --data by itself")
     table, class_names = parquet.load(source.file)
