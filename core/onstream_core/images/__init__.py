@@ -4,11 +4,12 @@ from onstream_core.images.decoding import (
     QUICK_TO_DECODE,
     RECORD_BYTES,
     decode,
-    decode_plain,
+    decode_small,
     dimensions,
     encode,
     fit_record,
     load,
+    sample,
     shrink,
 )
 from onstream_core.images.depth import from_samples
@@ -21,11 +22,12 @@ __all__ = [
     "SUFFIXES",
     "Pixels",
     "decode",
-    "decode_plain",
+    "decode_small",
     "dimensions",
     "encode",
     "fit_record",
     "from_samples",
     "load",
+    "sample",
     "shrink",
 ]
