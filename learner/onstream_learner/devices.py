@@ -1,5 +1,6 @@
 """Chooses the device, and explains why a GPU that is present cannot be used."""
 
+import math
 import os
 import re
 from pathlib import Path
@@ -19,37 +20,54 @@ class Cuda(NamedTuple):
     card_present: bool
     built_for: str | None  # the CUDA version of torch's build
     visible_devices: str | None
-    capability: int | None  # of the first GPU, such as 75 for 7.5; None if torch sees no GPU
+    capability: int | None  # of the GPU, such as 75 for 7.5; None if CUDA cannot use it
     least_capability: int  # that torch's build has kernels for
+    most_capability: float = math.inf  # unlimited if the driver can compile kernels from PTX
+    failure: str | None = None  # what CUDA said as it failed to start
 
     @classmethod
-    def probe(cls) -> Self:
-        capability = None
-        if torch.cuda.is_available():
-            major, minor = torch.cuda.get_device_capability()
-            capability = 10 * major + minor
-        compiled = re.findall(r"sm_(\d+)", " ".join(torch.cuda.get_arch_list()))
+    def probe(cls, index: int = 0) -> Self:
+        capability = failure = None
+        # Until CUDA has started, `device_count` also counts the cards that it cannot use.
+        if torch.cuda.is_available() and index < torch.cuda.device_count():
+            try:
+                major, minor = torch.cuda.get_device_capability(index)
+                capability = 10 * major + minor
+            except (RuntimeError, AssertionError, torch.cuda.DeferredCudaCallError) as error:
+                failure = str(error).strip().partition("\n")[0]
+        targets = " ".join(torch.cuda.get_arch_list())
+        compiled = [int(number) for number in re.findall(r"sm_(\d+)", targets)]
+        has_limit = compiled and "compute_" not in targets
         return cls(
-            card_present=capability is not None or has_nvidia_card(PCI_DEVICES),
+            card_present=torch.cuda.device_count() > 0 or has_nvidia_card(PCI_DEVICES),
             built_for=torch.version.cuda,
             visible_devices=os.environ.get("CUDA_VISIBLE_DEVICES"),
             capability=capability,
-            least_capability=min(map(int, compiled), default=0),
+            least_capability=min(compiled, default=0),
+            most_capability=max(compiled) // 10 * 10 + 9 if has_limit else math.inf,
+            failure=failure,
         )
 
     @property
     def usable(self) -> bool:
-        return self.capability is not None and self.capability >= self.least_capability
+        if self.capability is None:
+            return False
+        return self.least_capability <= self.capability <= self.most_capability
 
     @property
     def problem(self) -> str | None:
         """Why the GPU cannot be used. None if it can, or if the machine has none."""
         if self.usable or not self.card_present:
             return None
+        if self.failure:
+            return f"CUDA cannot start: {self.failure}"
         if self.capability is not None:
+            is_old = self.capability < self.least_capability
+            need = (
+                f"needs {self.least_capability / 10} or more" if is_old else "is too old for that"
+            )
             return (
-                f"its compute capability is {self.capability / 10}, and this build of torch needs "
-                f"{self.least_capability / 10} or more"
+                f"its compute capability is {self.capability / 10}, and this build of torch {need}"
             )
         if self.built_for is None:
             return "this build of torch has no CUDA"
@@ -78,9 +96,11 @@ def find_device(name: str) -> str:
         return name
     if not (cuda := re.fullmatch(r"cuda(?::(\d+))?", name)):
         raise SettingError(f"device must be auto, cpu, cuda or cuda:N, not {name!r}")
-    if int(cuda[1] or 0) >= torch.cuda.device_count():
-        problem = Cuda.probe().problem
-        cause = f" (a GPU is present, but {problem})" if problem else ""
+    index = int(cuda[1] or 0)
+    if 0 < (count := torch.cuda.device_count()) <= index:
+        raise SettingError(f"this machine has no device {name}: its last is cuda:{count - 1}")
+    if not (found := Cuda.probe(index)).usable:
+        cause = f" (a GPU is present, but {found.problem})" if found.problem else ""
         raise SettingError(f"this machine has no device {name}{cause}: use cpu")
     return name
 

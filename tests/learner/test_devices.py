@@ -5,6 +5,7 @@ import torch
 
 import onstream
 import support
+from onstream_core.errors import SettingError
 from onstream_learner.devices import Cuda, find_device, has_nvidia_card, make_cudnn_exact
 from onstream_learner.resolving import describe, resolve
 
@@ -46,6 +47,50 @@ def test_a_card_is_found_without_its_driver(tmp_path, vendor, kind, expected):
     (card / "class").write_text(f"{kind}\n")
     assert has_nvidia_card(tmp_path) is expected
     assert not has_nvidia_card(tmp_path / "not Linux")
+
+
+@pytest.fixture
+def cards(monkeypatch):
+    """Has torch report cards of these capabilities, or fail to start one with an error."""
+
+    def install(*found, driver=True, targets="sm_75 sm_86 sm_90"):
+        def capability(index):
+            if isinstance(found[index], Exception):
+                raise found[index]
+            return divmod(found[index], 10)
+
+        monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+        monkeypatch.setattr(torch.version, "cuda", "13.2")
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: driver)
+        monkeypatch.setattr(torch.cuda, "device_count", lambda: len(found))
+        monkeypatch.setattr(torch.cuda, "get_device_capability", capability)
+        monkeypatch.setattr(torch.cuda, "get_arch_list", targets.split)
+
+    return install
+
+
+@pytest.mark.parametrize(
+    ("card", "driver", "cause"),
+    [
+        (86, False, "its driver is missing or too old for CUDA 13.2"),
+        (61, True, "6.1, and this build of torch needs 7.5"),
+        (120, True, "12.0, and this build of torch is too old"),
+        (RuntimeError("system not yet initialized\nmore"), True, r"not yet initialized\): use cpu"),
+    ],
+)
+def test_a_card_that_is_counted_but_unusable_is_explained(cards, card, driver, cause):
+    cards(card, driver=driver)
+    assert find_device("auto") == "cpu"
+    with pytest.raises(SettingError, match=cause):
+        find_device("cuda")
+
+
+def test_each_card_is_judged_by_itself(cards):
+    cards(89, 61, 120, targets="sm_75 sm_90 compute_90")
+    assert [find_device(name) for name in ("auto", "cuda:2")] == ["cuda", "cuda:2"]
+    for name, cause in ("cuda:1", "capability is 6.1"), ("cuda:3", "its last is cuda:2"):
+        with pytest.raises(SettingError, match=cause):
+            find_device(name)
 
 
 def test_the_automatic_device_can_compute():
