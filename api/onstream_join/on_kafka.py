@@ -33,6 +33,7 @@ T = TypeVar("T")
 BATCH_RECORDS = 500
 POLL_SECONDS = 0.2
 SESSION_SECONDS = 10  # until a killed process's partitions go to another
+STUCK_SECONDS = 30  # of a rebalance in which no row of the table arrives
 TRUNCATION_CHECK_SECONDS = 2
 CANCELLING_SECONDS = 2
 
@@ -86,8 +87,13 @@ def _count_partitions(bus: Bus) -> int:
     return counts[Topic.LABELS]
 
 
+class App(faust.App):  # type: ignore[misc]
+    async def on_first_start(self) -> None:
+        """Faust would make a folder in the working directory, though its table is in memory."""
+
+
 def _create_app(storage: Storage, kafka: KafkaSettings, partitions: int) -> Any:
-    return faust.App(
+    return App(
         storage.topic("join"),
         broker=[f"kafka://{address}" for address in str(storage.brokers).split(",")],
         broker_credentials=_credentials(kafka.connection()),
@@ -120,6 +126,7 @@ class FaustJoin:
             key_type=bytes,
             value_type=bytes,
             changelog_topic=app.topic(storage.topic(Topic.PENDING), acks=False),
+            on_changelog_event=self._on_row_read,
             on_recover=self._on_recovered,
         )
         app.agent(app.topic(*self._topics), name="match")(self._enqueue)
@@ -128,13 +135,14 @@ class FaustJoin:
         self._assigned: set[int] = set()
         self._workers: dict[int, Worker] = {}
         self._batch_lock = asyncio.Lock()  # The assignment changes only between batches.
+        self._stuck_at = math.inf
         self._ends, self._ends_checked_at = EndOffsets(), -math.inf
 
     async def run(self) -> None:
         """Run until told to stop.
 
         Raises `TruncatedError` if Kafka has lost records meanwhile, and `BusDownError` if a broker
-        that fails or restarts has made Faust crash. A new app recovers from either.
+        that fails or restarts has made Faust crash, or a rebalance is stuck. A new app recovers.
         """
         app, processing = self._app, asyncio.create_task(self._process_batches())
         app.finalize()
@@ -143,6 +151,8 @@ class FaustJoin:
             while not (self._stop.is_set() or processing.done()):
                 if error := app.crash_reason or (starting.done() and starting.exception()):
                     raise self._explained(error)
+                if time.monotonic() >= self._stuck_at:  # Faust itself would wait for ever.
+                    raise BusDownError("the join's partitions did not come back after a rebalance")
                 await asyncio.sleep(POLL_SECONDS)
             if processing.done():
                 processing.result()
@@ -166,14 +176,17 @@ class FaustJoin:
         async for event in stream.noack().events():
             await self._events.put((stream, event))
 
+    async def _on_row_read(self, _: object) -> None:
+        self._stuck_at = max(self._stuck_at, time.monotonic() + STUCK_SECONDS)
+
     async def _on_recovered(self) -> None:
         async with self._batch_lock:
             self._assigned = {active.partition for active in self._app.assignor.assigned_actives()}
-            self._workers = {}
+            self._workers, self._stuck_at = {}, math.inf
 
     async def _on_revoked(self, *_: object, **__: object) -> None:
         async with self._batch_lock:
-            self._assigned = set()
+            self._assigned, self._stuck_at = set(), time.monotonic() + STUCK_SECONDS
 
     async def _process_batches(self) -> None:
         while True:

@@ -34,6 +34,11 @@ def free_ports(count):
         return [listener.getsockname()[1] for listener in sockets]
 
 
+def listens(port):
+    with socket.socket() as client:
+        return not client.connect_ex(("127.0.0.1", port))
+
+
 def cut_log(data_folder, topic, offset):
     """Drop a stopped broker's records from `offset` on, as a power cut does before a flush."""
     for segment in (data_folder / f"{topic}-0").glob("*.log"):

@@ -4,9 +4,11 @@ import os
 import shutil
 import subprocess
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
-from local_kafka import free_ports
+from commands import wait_for
+from local_kafka import free_ports, listens
 
 PASSWORD = "correct-horse"
 
@@ -45,6 +47,25 @@ class LocalPostgres:
 
     def stop(self):
         self._run("pg_ctl", "stop", "--wait", "--mode=fast")
+
+    @contextmanager
+    def pooler(self):
+        """Yields the URL of a PgBouncer whose clients take turns at one session."""
+        (port,) = free_ports(1)
+        (self._folder / "users").write_text(f'"onstream" "{PASSWORD}"\n')
+        (self._folder / "pooler.ini").write_text(
+            f"[databases]\npostgres = host=127.0.0.1 port={self._port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+            "auth_type = scram-sha-256\nauth_file = users\n"
+            "pool_mode = transaction\ndefault_pool_size = 1\n"
+        )
+        command = [shutil.which("pgbouncer") or "/usr/sbin/pgbouncer", "--quiet", "pooler.ini"]
+        with subprocess.Popen(command, cwd=self._folder, user=self._user) as process:
+            try:
+                wait_for(lambda: process.poll() is not None or listens(port))
+                yield self.url.replace(f":{self._port}/", f":{port}/")
+            finally:
+                process.kill()
 
     def _run(self, program, *args):
         done = subprocess.run(

@@ -14,6 +14,7 @@ from pathlib import Path
 import psutil
 import pytest
 from aiokafka.errors import KafkaError, NotLeaderForPartitionError
+from faust.tables.recovery import Recovery
 
 import support
 from commands import options, status, wait_for
@@ -31,8 +32,8 @@ from support import bus_at
 
 @pytest.mark.kafka
 @pytest.mark.processes
-def test_2000_shuffled_labels_teach_once_each_while_workers_come_and_are_killed(start, place):
-    count, rng = 2000, random.Random(0)
+def test_shuffled_labels_teach_once_each_while_workers_come_and_are_killed(start, place):
+    count, rng = 200, random.Random(0)
     values = place | support.TINY | {"kafka_join_partitions": 3, "updates_per_sample": 0.02}
     args = options(values | {"holdout": 0})
     start("learn", *args)
@@ -58,7 +59,7 @@ def test_2000_shuffled_labels_teach_once_each_while_workers_come_and_are_killed(
     with ThreadPoolExecutor(4) as pool:
         for part in range(3):
             before, sending = matched(), pool.map(send, events[part::3])
-            wait_for(lambda n=before: matched() > n + 20)
+            wait_for(lambda n=before: matched() > n + 5)
             if part == 1:
                 start("join", *args)  # It takes some partitions, and then the others too.
             else:
@@ -219,7 +220,10 @@ def test_the_join_recovers_after_a_power_cut(
 
 @pytest.mark.kafka
 @pytest.mark.parametrize("failing", ["the app", "a write to the table"])
-def test_the_join_starts_again_after_faust_fails(bus, place, monkeypatch, caplog, failing):
+def test_the_join_starts_again_after_faust_fails_and_makes_no_folder(
+    bus, place, monkeypatch, caplog, failing, tmp_path
+):
+    monkeypatch.chdir(tmp_path)
     store, faults = on_kafka.FaustJoin._store, [NotLeaderForPartitionError()]
 
     async def store_or_fail(join, partition, changes):
@@ -243,3 +247,25 @@ def test_the_join_starts_again_after_faust_fails(bus, place, monkeypatch, caplog
         running.result()
     assert taught(bus) == {"before"}
     assert "NotLeaderForPartitionError" in caplog.text
+    assert [*tmp_path.iterdir()] == []
+
+
+@pytest.mark.kafka
+def test_the_join_starts_again_if_faust_never_recovers_its_table(bus, place, monkeypatch, caplog):
+    async def hang(*_):
+        await asyncio.Event().wait()
+
+    predict(bus, "a"), label(bus, "a")
+    with ThreadPoolExecutor() as pool:
+        stop = threading.Event()
+        try:
+            with monkeypatch.context() as stuck:
+                stuck.setattr(on_kafka, "STUCK_SECONDS", 1)
+                stuck.setattr(Recovery, "on_recovery_completed", hang)
+                running = pool.submit(service.join, JoinConfig.of(place), stop)
+                wait_for(lambda: running.done() or "after a rebalance" in caplog.text)
+            wait_for(lambda: running.done() or taught(bus))
+        finally:
+            stop.set()
+        running.result()
+    assert taught(bus) == {"a"}

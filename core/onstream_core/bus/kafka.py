@@ -133,7 +133,8 @@ class KafkaBus(Bus):
             self._drop(connection)
             name = type(error).__name__
             if fix := REFUSALS.get(type(error)):
-                raise BusError(f"Kafka refused a request ({name}): {fix}") from error
+                reason = ": ".join([name, *map(str, error.args)])
+                raise BusError(f"Kafka refused a request ({reason}): {fix}") from error
             raise BusDownError(
                 f"Kafka at {self._storage.brokers} is not answering ({name}): "
                 "check that it is up, and kafka.security_protocol"

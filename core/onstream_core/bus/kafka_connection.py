@@ -1,6 +1,7 @@
 """The aiokafka clients of one connection to a cluster, and what the bus asks of them."""
 
 import asyncio
+import logging
 import ssl
 import time
 from collections import defaultdict
@@ -30,6 +31,10 @@ DEFAULT_PORT = 9092
 BROKER_DEFAULT = -1
 PROBE, COMMITTER = "probe", "committer"  # consumers that read no records
 MEMBER = "member"  # the consumer that shares `frames` with other processes
+# Hosted brokers bound these settings of a topic, each in its own way. onstream works without them.
+TUNING = ("max.message.bytes", "segment.bytes", "segment.ms")
+
+log = logging.getLogger(__name__)
 
 
 class Connection:
@@ -178,33 +183,34 @@ class Connection:
         found = await self._describe([topic for topic in JOINED if names.get(topic) in present])
         joined = max(found.values(), default=self._settings.kafka_join_partitions)
         partitions = dict.fromkeys(JOINED, joined) | {Topic.FRAMES: FRAME_PARTITIONS}
-        missing = [
-            # aiokafka accepts the default replication factor only with an assignment, even empty.
-            NewTopic(
-                name,
-                partitions.get(topic, 1),
-                BROKER_DEFAULT,
-                {},
-                self._settings.topic_config(topic, self._storage),
-            )
-            for topic, name in names.items()
-            if name not in present
-        ]
-        outcomes = (await self._admin.create_topics(missing)).topic_errors if missing else []
-        for name, code, *_ in outcomes:
-            if (error := errors.for_code(code)) not in (
-                errors.NoError,
-                errors.TopicAlreadyExistsError,
-            ):
-                raise (
-                    error()
-                    if error.retriable
-                    else BusError(
-                        f"the topic {name} is missing and cannot be created ({error.__name__}): "
-                        "create those that `onstream topics` lists, and grant this user access"
-                    )
-                )
+        missing = [topic for topic, name in names.items() if name not in present]
+        await asyncio.gather(*(self._create(t, partitions.get(t, 1)) for t in missing))
         return bool(missing)
+
+    async def _create(self, topic: Topic, partitions: int) -> None:
+        name, wanted = self._storage.topic(topic), self._settings.topic_config(topic, self._storage)
+        needed = {key: value for key, value in wanted.items() if key not in TUNING}
+
+        async def ask(config: dict[str, str]) -> tuple[Any, str | None]:
+            # aiokafka accepts the default replication factor only with an assignment, even empty.
+            new = NewTopic(name, partitions, BROKER_DEFAULT, {}, config)
+            ((_, code, reason, *_),) = (await self._admin.create_topics([new])).topic_errors
+            return errors.for_code(code), reason
+
+        error, reason = await ask(wanted)
+        if error in (errors.PolicyViolationError, errors.InvalidConfigurationError):
+            objection, (error, reason) = reason, await ask(needed)
+            if error is errors.NoError:
+                log.warning(
+                    "%s has the broker's own message and segment sizes: %s", name, objection
+                )
+        if error.retriable:
+            raise error()
+        if error not in (errors.NoError, errors.TopicAlreadyExistsError):
+            raise BusError(
+                f"the topic {name} is missing and cannot be created ({reason or error.__name__}): "
+                "create those that `onstream topics` lists, and grant this user access"
+            )
 
     async def _describe(self, topics: Sequence[Topic]) -> dict[Topic, int]:
         """The number of partitions of each topic."""

@@ -236,7 +236,9 @@ def _postgresql(address: str, schema_name: str) -> sa.Engine:
     engine = sa.create_engine(
         url,
         poolclass=sa.NullPool,
-        connect_args={name: value for name, value in limits.items() if name not in url.query},
+        # Behind a pooler, clients share a session, where their prepared statements would collide.
+        connect_args={"prepare_threshold": None}
+        | {name: value for name, value in limits.items() if name not in url.query},
         execution_options={"schema_translate_map": {None: schema_name}},
     )
     set_timeout = f"SET LOCAL lock_timeout = '{TIMEOUT}s'"

@@ -17,6 +17,7 @@ from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 import support
 from commands import options, status, wait_for
 from local_kafka import PASSWORD, cut_log
+from onstream_core.bus import kafka_settings
 from onstream_core.errors import BusDownError, BusError, OffsetError, UnreadableError
 from onstream_core.wire.messages import Announcement, Report, Topic
 from onstream_core.wire.records import Marker
@@ -121,6 +122,20 @@ def test_topics_are_created_with_retention_or_used_as_found(kafka, bus, storage)
     assert config_of(kafka, storage.topic(Topic.MODELS))["cleanup.policy"] == "compact"
     assert len(bus.offsets(Topic.FRAMES)) == 4
     assert config_of(kafka, storage.topic(Topic.FRAMES))["retention.bytes"] == "500000000"
+
+
+def test_a_broker_that_refuses_a_size_gives_its_own_and_its_reason(
+    kafka, bus, storage, monkeypatch, caplog
+):
+    monkeypatch.setattr(kafka_settings, "MAX_MESSAGE", -5)
+    bus.send(report := Report(samples_seen=1))
+    assert bus.latest(Report) == report
+    assert config_of(kafka, storage.topic(Topic.REPORTS))["cleanup.policy"] == "compact"
+    assert "Invalid value -5 for configuration max.message.bytes" in caplog.text
+
+    monkeypatch.setattr(kafka_settings, "DAY_MS", -5)
+    with pytest.raises(BusError, match=r"frames is missing.*value -35 .* retention\.ms"):
+        bus.offsets(Topic.FRAMES)
 
 
 def test_a_compacted_samples_topic_is_not_taken_for_an_outage(kafka, bus, storage):

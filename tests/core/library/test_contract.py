@@ -262,3 +262,12 @@ def test_a_bad_setting_is_explained(values, fix):
     with pytest.raises(SettingError, match=fix) as refusal:
         library_at(values)
     assert PASSWORD not in str(refusal.value)
+
+
+@pytest.mark.postgres
+def test_it_works_behind_a_transaction_pooler(postgres, place, bus):
+    with postgres.pooler() as url:
+        library = library_at(place | {"library": url})
+        for batch in range(2):  # psycopg would prepare a statement that it runs over five times.
+            feed(library, bus, *(add(f"{batch}-{n}", "red", 10 * batch + n) for n in range(10)))
+        assert library.counts() == {"red": 20}
