@@ -9,8 +9,9 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from onstream_api.context import Context
 from onstream_api.deployment import Deployment
+from onstream_api.http.body_limit import BodyLimitMiddleware
 from onstream_api.http.problems import add_error_handlers
-from onstream_api.http.upload_budget import UploadLimitMiddleware
+from onstream_api.http.upload_budget import UploadBudgetMiddleware
 from onstream_api.monitoring.request_metrics import RequestMetricsMiddleware
 from onstream_api.routes import DEPLOYMENT_ROUTERS, ROUTERS, cameras, metrics, pages
 from onstream_api.routes.schemas import Problem
@@ -20,7 +21,8 @@ UNDER_CLASSIFIER = re.compile(r"/classifiers/([^/]+)(?=/)")
 
 def create_app(deployment: Deployment) -> ASGIApp:
     default = deployment.default
-    return UploadLimitMiddleware(Dispatcher(deployment), default.uploads, default.limits)
+    limited = BodyLimitMiddleware(Dispatcher(deployment), default.limits)
+    return UploadBudgetMiddleware(limited, default.uploads)
 
 
 class Dispatcher:
@@ -52,6 +54,7 @@ def classifier_app(deployment: Deployment, context: Context, is_root: bool = Fal
         dependencies=[Depends(context.access.check_host), Depends(context.ignored.check_query)],
         servers=[{"url": "."}],  # relative to openapi.json, so that it holds behind a path prefix
         root_path_in_servers=False,
+        redirect_slashes=False,  # Its URLs are absolute, and lead out of a proxy's prefix.
         docs_url=None,  # `pages` serves /docs without a CDN
         redoc_url=None,
     )

@@ -7,14 +7,17 @@ from typing import Annotated
 from urllib.parse import urlsplit
 
 from fastapi import Depends, HTTPException, Request
-from fastapi.security import HTTPBearer
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from onstream_api.settings import ServerSettings
 
 BEARER = HTTPBearer(auto_error=False, description="Needed only if the API was given a token.")
-PUBLIC_ROUTES = {"/", "/docs", "/healthz", "/readyz"}  # They hold none of a user's data.
+PUBLIC_ROUTES = {"/", "/docs", "/docs/", "/healthz", "/readyz"}  # They hold no user's data.
 SEND_TOKEN = "this needs the API's token: send the header `Authorization: Bearer TOKEN`"
 CHALLENGE = {"WWW-Authenticate": "Bearer"}
+OTHER_SITE = "another site's page sent this: call the API from a server"
+
+Offered = Annotated[HTTPAuthorizationCredentials | None, Depends(BEARER)]
 
 
 class Access:
@@ -25,25 +28,22 @@ class Access:
         self._hosts = {name.strip().lower() for name in settings.allowed_hosts or ()}
 
     async def __call__(self, request: Request) -> None:
-        self.check(request)
-
-    def check(self, request: Request) -> None:
         if self._token is None:
             _check_site(request)
-        elif not self._has_token(request):
+        elif not self._is_token(await BEARER(request)):
             raise HTTPException(401, SEND_TOKEN, CHALLENGE)
 
-    def allows(self, request: Request) -> bool:
+    async def allows(self, request: Request) -> bool:
         with suppress(HTTPException):
-            self.check(request)
+            await self(request)
             return True
         return False
 
-    def is_anonymous(self, request: Request) -> bool:
+    async def is_anonymous(self, request: Request) -> bool:
         """Whether the API has a token, and the request offers none, not even a wrong one."""
-        return self._token is not None and _offered_token(request) is None
+        return self._token is not None and await BEARER(request) is None
 
-    async def check_host(self, request: Request, _: Annotated[object, Depends(BEARER)]) -> None:
+    async def check_host(self, request: Request, offered: Offered) -> None:
         """A dependency of every route, against a site that points its name here (DNS rebinding)."""
         # Browsers send an Origin with every request, except a same-origin GET or HEAD.
         maybe_browser = "origin" in request.headers or request.method in ("GET", "HEAD")
@@ -51,17 +51,17 @@ class Access:
             not maybe_browser
             or request.scope["route"].path in PUBLIC_ROUTES
             or self._is_allowed_host(request.headers.get("host", ""))
-            or self._has_token(request)
+            or self._is_token(offered)
         ):
             return
         if self._token is None:
             raise HTTPException(403, "this host name is not allowed: add it to allowed_hosts")
         raise HTTPException(401, f"{SEND_TOKEN}, or add this host name to allowed_hosts", CHALLENGE)
 
-    def _has_token(self, request: Request) -> bool:
-        if self._token is None or (offered := _offered_token(request)) is None:
+    def _is_token(self, offered: Offered) -> bool:
+        if self._token is None or offered is None:
             return False
-        return secrets.compare_digest(offered.encode(), self._token.encode())
+        return secrets.compare_digest(offered.credentials.encode(), self._token.encode())
 
     def _is_allowed_host(self, host: str) -> bool:
         """IP addresses and names without a dot are safe, since no other site can register them."""
@@ -72,16 +72,16 @@ class Access:
             return False
 
 
-def _offered_token(request: Request) -> str | None:
-    scheme, _, token = request.headers.get("authorization", "").partition(" ")
-    return token.strip() if scheme.lower() == "bearer" else None
-
-
 def _check_site(request: Request) -> None:
     """Refuse a request that another site's page made a browser send (CSRF)."""
-    headers = request.headers
-    origin, site = headers.get("origin"), "same-origin"
-    if origin and origin.partition("://")[2] != headers.get("host"):
-        site = "cross-site"
-    if headers.get("sec-fetch-site", site) not in ("same-origin", "none"):
-        raise HTTPException(403, "another site's page sent this: call the API from a server")
+    origin, host = request.headers.get("origin"), request.headers.get("host")
+    if site := request.headers.get("sec-fetch-site"):  # sent only over TLS, or to loopback
+        if site not in ("same-origin", "none"):
+            raise HTTPException(403, OTHER_SITE)
+    elif origin and origin.partition("://")[2] != host:
+        raise HTTPException(
+            403,
+            f"the Host header is {host}, but the page is at {origin}. If a proxy rewrites Host, "
+            "have it pass on the browser's: in nginx, `proxy_set_header Host $http_host`. "
+            f"Otherwise {OTHER_SITE}",
+        )

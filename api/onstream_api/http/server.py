@@ -1,4 +1,7 @@
-"""Uvicorn with deadlines. On its own it waits for ever for a client's headers, body or reads."""
+"""Uvicorn with deadlines. On its own it waits for ever for a client's headers, body or reads.
+
+It has no public hooks for this, so pyproject.toml allows only the minor version that is tested.
+"""
 
 import socket
 import time

@@ -9,7 +9,6 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from onstream_api.http.problems import RETRY_AFTER
 from onstream_core.config.limits import Limits
 from onstream_core.config.settings import MB
-from onstream_core.wire.records import check_upload_size
 
 CAPACITY = 200 * MB
 SMALL_UPLOAD = 256_000  # bytes; a body up to this size never waits, and max_connections caps them
@@ -56,14 +55,14 @@ class UploadBudget:
         self._changed.clear()
 
 
-class UploadLimitMiddleware:
-    """Refuses a body over the size limit, and makes a large one wait for its share of the budget.
+class UploadBudgetMiddleware:
+    """Makes a large body wait for its share of the budget.
 
     Nothing is read from a waiting upload, so TCP holds its sender back.
     """
 
-    def __init__(self, app: ASGIApp, budget: UploadBudget, limits: Limits) -> None:
-        self._app, self._budget, self._limits = app, budget, limits
+    def __init__(self, app: ASGIApp, budget: UploadBudget) -> None:
+        self._app, self._budget = app, budget
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -71,12 +70,10 @@ class UploadLimitMiddleware:
         declared = int(Headers(scope=scope).get("content-length", 0))
         received = reserved = 0
 
-        async def receive_within_limits() -> Message:
+        async def receive_within_budget() -> Message:
             nonlocal received, reserved
-            check_upload_size(declared, self._limits)
             message = await receive()
             received += len(message.get("body", b""))
-            check_upload_size(received, self._limits)
             if received > SMALL_UPLOAD and not reserved:
                 size = declared or self._budget.max_upload  # A chunked body declares no size.
                 await self._budget.reserve(size)
@@ -84,7 +81,7 @@ class UploadLimitMiddleware:
             return message
 
         try:
-            return await self._app(scope, receive_within_limits, send)
+            return await self._app(scope, receive_within_budget, send)
         finally:
             if reserved:
                 self._budget.release(reserved)

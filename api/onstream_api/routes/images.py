@@ -67,15 +67,15 @@ def create_router(context: Context) -> APIRouter:
     ) -> Prediction:
         """Classify an image with the model being served. Recording it needs the token, if any."""
         camera = camera and clean_name(camera, "camera's name", limits)
-        if access.is_anonymous(request) and not given_id:
+        if await access.is_anonymous(request) and not given_id:
             record = False  # A caller who chose an id expects a record, and is refused instead.
         if record := record and settings.record_predictions:
-            access.check(request)
+            await access(request)
         name = clean_name(given_id, "id", limits) if given_id else uuid.uuid4().hex
         data = await context.bodies.image(request)
         snapshot = context.require_snapshot()
         judge = context.judge(snapshot)
-        source = camera if access.allows(request) else None
+        source = camera if await access.allows(request) else None
         result = await batcher.predict(judge, data, max(top, records.GUESSES), source)
         likeliest, judgement = result.likeliest[:top], result.judgement
         label, confidence = likeliest[0]

@@ -1,16 +1,23 @@
 """The page and /docs. Their URLs are all relative, so they work behind a path prefix."""
 
+import mimetypes
 from pathlib import Path
 
 from fastapi import FastAPI
 from fastapi.openapi.docs import get_swagger_ui_html
-from fastapi.responses import FileResponse, HTMLResponse, Response
+from fastapi.responses import FileResponse, HTMLResponse, RedirectResponse, Response
 from fastapi.staticfiles import StaticFiles
 from starlette.types import Scope
 
 PAGE_FOLDER = Path(__file__).parents[1] / "page"
 CONTENT_POLICY = "default-src 'self'; img-src 'self' data: blob:; frame-ancestors 'none'"
 NO_CACHE = {"Cache-Control": "no-cache"}
+MEDIA_TYPES = {
+    ".css": "text/css",
+    ".html": "text/html",
+    ".js": "text/javascript",
+    ".svg": "image/svg+xml",
+}
 
 
 class PageFiles(StaticFiles):
@@ -23,6 +30,10 @@ class PageFiles(StaticFiles):
 
 
 def add_pages(app: FastAPI) -> None:
+    # The system's own table may call a script plain text, and browsers then refuse it.
+    for suffix, media_type in MEDIA_TYPES.items():
+        mimetypes.add_type(media_type, suffix)
+
     @app.get("/", include_in_schema=False)
     async def page() -> FileResponse:
         headers = {"Content-Security-Policy": CONTENT_POLICY} | NO_CACHE
@@ -38,6 +49,10 @@ def add_pages(app: FastAPI) -> None:
             swagger_css_url="swagger/swagger-ui.css",
             swagger_favicon_url="page/icon.svg",
         )
+
+    @app.get("/docs/", include_in_schema=False)
+    async def to_docs() -> RedirectResponse:
+        return RedirectResponse("../docs")
 
     app.mount("/swagger", StaticFiles(packages=[("fastapi_offline", "static")]))
     app.mount("/page", PageFiles(directory=PAGE_FOLDER))

@@ -282,10 +282,14 @@ def clean_group(text: str, limits: Limits) -> str:
 
 def check_upload_size(size: int, limits: Limits) -> None:
     if size > limits.max_upload_mb * MB:
-        raise TooLargeError(
-            f"the upload is over {limits.max_upload_mb:g} MB: "
-            "send a smaller image, or raise max_upload_mb"
-        )
+        raise upload_too_large(limits)
+
+
+def upload_too_large(limits: Limits) -> TooLargeError:
+    return TooLargeError(
+        f"the upload is over {limits.max_upload_mb:g} MB: "
+        "send a smaller image, or raise max_upload_mb"
+    )
 
 
 def check_class_count(count: int, limits: Limits) -> None:

@@ -52,6 +52,14 @@ def test_cross_site_requests_are_refused(bus, storage, headers, refused):
         assert (api.request(*request, headers=headers).status_code == 403) is refused
 
 
+def test_a_rewritten_host_is_named_unless_the_browser_vouches_for_the_page(api):
+    proxied = {"Origin": "https://desk:8443", "Host": "127.0.0.1:8000"}
+    detail = api.delete("/models/pin", headers=proxied).json()["detail"]
+    assert detail.startswith("the Host header is 127.0.0.1:8000, but the page is at https://desk:")
+    api.poll()
+    assert api.delete("/models/pin", headers=proxied | {"Sec-Fetch-Site": "same-origin"}).is_success
+
+
 FOREIGN = {"Host": "other.example:8000"}
 
 

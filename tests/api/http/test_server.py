@@ -16,7 +16,6 @@ from commands import TIMEOUT, wait_for
 from onstream_api import address
 from onstream_api.http import server, upload_budget
 from onstream_api.monitoring import answer_feed
-from onstream_api.routes import answers
 from onstream_api.settings import ServerSettings
 from onstream_core.wire import feedback
 from onstream_core.wire.frames import Frame
@@ -288,8 +287,8 @@ def test_a_stream_gives_the_answers_from_its_start_on_and_outlasts_the_deadlines
 
 
 def test_a_quiet_stream_sends_comments(serve, monkeypatch):
-    monkeypatch.setattr(answers, "KEEP_ALIVE_EVERY", 0)
-    assert event(serve().stream()[1]) == {"": ""}
+    monkeypatch.setattr("fastapi.routing._PING_INTERVAL", 0.01)
+    assert event(serve().stream()[1]) == {"": " ping"}
 
 
 def test_streams_take_a_quarter_of_the_connections_and_free_them_on_leaving(serve):

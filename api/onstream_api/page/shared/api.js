@@ -60,7 +60,8 @@ export async function call(method, route, query = {}, body = undefined, options 
     throw new ApiError("That needed the token, and was not done.", reply);
   }
   if ([502, 504].includes(reply.status)) noReply(); // A proxy has given up on the server.
-  const { detail = `the server answered ${reply.status}` } = await reply.json().catch(() => ({}));
+  const unexplained = reply.status === 413 ? "the photo is too large for a proxy before the server: in nginx, raise client_max_body_size" : `the server answered ${reply.status}`;
+  const { detail = unexplained } = await reply.json().catch(() => ({}));
   throw new ApiError(`${detail[0].toUpperCase()}${detail.slice(1)}`, reply);
 }
 
