@@ -1,9 +1,10 @@
 PYTHON ?= python3
+NEWEST_PYTHON := 3.14
 BIN := .venv/bin
 JARS := deploy/kafka/jars/fetched
 PARALLEL := --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo install test test-slow test-kafka test-postgres test-stack test-page test-mqtt smoke kafka lint docs constraints
+.PHONY: demo install test test-newest test-slow test-kafka test-postgres test-stack test-page test-mqtt smoke kafka lint docs constraints
 
 demo: install
 	@$(BIN)/onstream demo
@@ -12,6 +13,9 @@ install: .venv/installed
 
 test: .venv/installed-dev
 	$(BIN)/pytest $(PARALLEL) -m 'not slow'
+
+test-newest: .venv-newest/installed
+	.venv-newest/bin/pytest $(PARALLEL) -m 'not slow'
 
 test-slow: .venv/installed-dev
 	$(BIN)/pytest $(PARALLEL) -m slow
@@ -51,7 +55,7 @@ constraints: .venv/installed-dev
 	$(BIN)/python scripts/constraints.py > constraints.txt
 
 $(BIN)/pip:
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("onstream needs Python 3.11 or later: try make PYTHON=python3.11")'
+	@$(PYTHON) -c 'import sys; (3, 11) <= sys.version_info < (3, 15) or sys.exit("onstream needs Python 3.11 to 3.14: try make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 
 .venv/installed: pyproject.toml | $(BIN)/pip
@@ -62,7 +66,12 @@ $(BIN)/pip:
 	$(BIN)/pip install -e '.[dev]'
 	@touch .venv/installed $@
 
-# Home Assistant needs a newer Python than onstream does, and pins every library.
+.venv-newest/installed: pyproject.toml | .venv/installed-dev
+	micromamba create --yes --quiet --prefix $(CURDIR)/$(@D) --channel conda-forge python=$(NEWEST_PYTHON)
+	$(BIN)/uv pip install --quiet --system-certs --python $(@D)/bin/python --editable '.[dev]'
+	@touch $@
+
+# Home Assistant pins every library, so it has an environment of its own.
 .home-assistant/installed: | .venv/installed-dev
 	micromamba create --yes --quiet --prefix $(CURDIR)/$(@D) --channel conda-forge 'python>=3.14.2,<3.15'
 	$(BIN)/uv pip install --quiet --system-certs --python $(@D)/bin/python \

@@ -1,5 +1,6 @@
 """Print docs/settings.md from the settings' declarations. `make docs` runs this."""
 
+import inspect
 import json
 from itertools import chain
 
@@ -60,7 +61,7 @@ def comparison(columns: dict[str, dict[str, object]]) -> list[str]:
 
 def sections(group: type[Settings]) -> list[type[Settings]]:
     """Returns the groups that `group` is composed of, in the order of their fields."""
-    return [part for part in reversed(group.__mro__) if vars(part).get("__annotations__")]
+    return [part for part in reversed(group.__mro__) if inspect.get_annotations(part)]
 
 
 def page() -> str:

@@ -7,7 +7,7 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from multiprocessing.connection import Connection
+from multiprocessing.connection import Connection, wait
 from typing import NamedTuple
 
 from onstream.supervision.processes import (
@@ -37,7 +37,8 @@ log = logging.getLogger(__name__)
 class ChildProcess:
     """Calls `target(stop, on_report)` in a new process. `report` is the latest that it gave.
 
-    The child's log lines, reports and last error come back through a pipe.
+    The child's log lines, reports and last error come back through a pipe. It stops when a second
+    pipe closes, which `stop` and the parent's death both do.
     """
 
     def __init__(self, name: str, target: Target) -> None:
@@ -47,7 +48,8 @@ class ChildProcess:
         self._name = name
         self._error: OnstreamError | None = None
         receiver, sender = context.Pipe(duplex=False)
-        self._process = context.Process(target=_run_in_child, args=(target, sender))
+        lifeline, self._lifeline = context.Pipe(duplex=False)
+        self._process = context.Process(target=_run_in_child, args=(target, sender, lifeline))
         # Ctrl-C reaches the whole process group. The child inherits this setting and ignores it,
         # so that the parent can stop its children in order.
         handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -56,6 +58,7 @@ class ChildProcess:
         finally:
             signal.signal(signal.SIGINT, handler)
         sender.close()
+        lifeline.close()
         self._listener = threading.Thread(target=self._listen, args=(receiver,), daemon=True)
         self._listener.start()
 
@@ -80,7 +83,7 @@ class ChildProcess:
         """Stop the child, and raise if it could not finish its work."""
         if self.ended:
             return
-        self._process.terminate()
+        self._lifeline.close()
         self._process.join(STOP_TIMEOUT)
         self._process.kill()
         self._process.join()
@@ -101,7 +104,7 @@ class ChildProcess:
                         log.warning("%s", line)
 
 
-def _run_in_child(target: Target, sender: Connection) -> None:
+def _run_in_child(target: Target, sender: Connection, lifeline: Connection) -> None:
     stop, sending = stop_on_signals(), threading.Lock()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
@@ -110,9 +113,8 @@ def _run_in_child(target: Target, sender: Connection) -> None:
             sender.send(message)
 
     def stop_with_parent() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            stop.set()
+        wait([lifeline])
+        stop.set()
 
     set_up_process(send_to_parent)
     threading.Thread(target=stop_with_parent, daemon=True).start()

@@ -1,8 +1,8 @@
 """What every onstream process does alike: logging, stop signals and error messages."""
 
 import logging
+import resource
 import signal
-import sys
 import threading
 import warnings
 from collections.abc import Callable
@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from onstream_core.errors import OnstreamError
 
-OPEN_FILES = 4096
+OPEN_FILES = 4096  # Each classifier keeps some twenty files open in a process.
 INTERRUPTED = 130  # the exit status after Ctrl-C
 
 
@@ -29,12 +29,9 @@ class LineHandler(logging.Handler):
 
 def set_up_process(write_log: Callable[[str], None]) -> None:
     logging.basicConfig(format="%(message)s", handlers=[LineHandler(write_log)])
-    if sys.platform != "win32":  # Each classifier keeps some twenty files open in a process.
-        import resource
-
-        allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-        with suppress(ValueError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (max(allowed, OPEN_FILES), most))
+    allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(allowed, OPEN_FILES), most))
     # These libraries log bad images and requests, which onstream reports to their sender itself.
     warnings.filterwarnings("ignore", module="PIL")
     logging.getLogger("python_multipart").setLevel(logging.CRITICAL)
@@ -46,7 +43,7 @@ def stop_on_signals() -> threading.Event:
     The main thread must poll it with `is_set`, since `wait` holds a lock that the handler needs.
     """
     stop, numbers = threading.Event(), [signal.SIGINT, signal.SIGTERM]
-    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup
         numbers.append(signal.SIGHUP)
     for number in numbers:
         signal.signal(number, lambda *_: stop.set())

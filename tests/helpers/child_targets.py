@@ -25,3 +25,11 @@ def die_then_serve(starts, deaths, stop, on_report):
     on_report(Report(samples_seen=count))
     while not stop.is_set():
         time.sleep(0.01)
+
+
+def save_on_stopping(file, stop, on_report):
+    """It ends at once on SIGTERM, as any process does on `terminate` under Windows."""
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    on_report(Report())
+    stop.wait()
+    file.write_text("saved")

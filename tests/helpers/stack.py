@@ -158,9 +158,10 @@ class Stack:
             for key, value in environment.items()
             if key.startswith("KAFKA_") and not key.endswith("_OPTS")
         }
-        return broker.format_storage(
+        java, *arguments = broker.format_storage(
             self.folder, properties, environment["CLUSTER_ID"], ["--ignore-formatted"]
         )
+        return [java, broker.QUICK_START, *arguments]
 
     def _configure_prometheus(self):
         (mount,) = (m for m in self.services["prometheus"]["volumes"] if m["type"] == "bind")

@@ -14,11 +14,9 @@ FLAGS = [
     "--use-fake-device-for-media-stream",
     "--use-fake-ui-for-media-stream",
 ]
-WAYS = {
-    "mouse-1280": (False, 1280, "light"),
-    "keyboard-1280": (True, 1280, "dark"),
+WAYS = {  # A narrow window can hide a control from the mouse, but not from the keyboard.
     "mouse-360": (False, 360, "dark"),
-    "keyboard-360": (True, 360, "light"),
+    "keyboard-1280": (True, 1280, "light"),
 }
 
 

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import pytest
 
-from child_targets import die_then_serve
+from child_targets import die_then_serve, save_on_stopping
 from commands import wait_for
 from onstream.supervision import supervisor as module
 from onstream.supervision.processes import ServiceDiedError
@@ -77,3 +77,10 @@ def test_stopping_does_not_wait_for_a_restart(starts, monkeypatch, caplog):
         stop.set()
         assert not supervisor.poll()
     assert len(starts.read_text().split()) == 1
+
+
+def test_a_child_is_asked_to_stop_without_a_signal(tmp_path):
+    with Supervisor(threading.Event()) as supervisor:
+        service = supervisor.start_process("learner", partial(save_on_stopping, tmp_path / "state"))
+        supervisor.wait_until(lambda: service.report)
+    assert (tmp_path / "state").read_text() == "saved"
