@@ -1,11 +1,11 @@
 """An image classifier that learns from a live stream and answers while it learns."""
 
 from importlib import import_module
-from importlib.metadata import version
 from typing import TYPE_CHECKING
 
 from onstream_core.config.settings import setting
 from onstream_core.errors import OnstreamError, SampleError, SettingError, StateError
+from onstream_core.installed import own_version
 
 if TYPE_CHECKING:
     from onstream.checks import check_method
@@ -24,9 +24,9 @@ __all__ = [
     "check_method",
     "setting",
 ]
-__version__ = version("onstream")
+__version__ = own_version()
 
-# These import torch, which takes seconds that `onstream --help` should not have to wait for.
+# These take time to import, which `onstream --help` should not have to wait for.
 _LAZY = {
     "Answer": "onstream.learner",
     "Batch": "onstream_learner.methods",

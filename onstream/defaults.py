@@ -71,7 +71,8 @@ def _for_new_state(config: Learning) -> Learning:
     stream = StreamSettings.pick(config.given)
     if stream.data and stream.watch:  # which takes a data set's name for a folder's
         stream = replace(stream, data=str(Path(stream.data).expanduser().absolute()))
-    if stream.data in NAMED_DATA or 0 < _usual_side(stream) <= SMALL_SIDE:
+    may_train = config.given.get("normal") is None
+    if may_train and (stream.data in NAMED_DATA or 0 < _usual_side(stream) <= SMALL_SIDE):
         return config
     return replace(config, given=config.given | {"preset": "pretrained"})
 

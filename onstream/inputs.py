@@ -4,10 +4,9 @@ import numbers
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, cast
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from PIL import Image
 
@@ -16,7 +15,14 @@ from onstream_core.config.limits import Limits
 from onstream_core.errors import SampleError
 from onstream_core.wire.records import clean_group
 
-ImageLike = Image.Image | NDArray[Any] | torch.Tensor | bytes | str | os.PathLike[str]
+
+class ArrayLike(Protocol):
+    """Such as a torch tensor."""
+
+    def __array__(self) -> NDArray[Any]: ...
+
+
+ImageLike = Image.Image | ArrayLike | bytes | str | os.PathLike[str]
 Label = str | int
 
 CHANNELS = (1, 3, 4)
@@ -46,7 +52,7 @@ def is_one_image(images: object) -> bool:
 
 def to_label(label: object, what: str = "label") -> Label:
     """Returns the plain `str`, `int` or `bool` that equals the label."""
-    if isinstance(label, torch.Tensor | np.generic | np.ndarray) and label.ndim == 0:
+    if hasattr(label, "item") and getattr(label, "ndim", None) == 0:
         label = label.item()
     if isinstance(label, str):
         return str.__str__(label)  # `str` would give an enum's name.
@@ -70,8 +76,8 @@ def _from_array(image: object, bit_depth: int | None) -> Image.Image:
         raise SampleError(
             f"{type(image).__name__} is not an image: give a PIL image, an array, bytes or a path"
         )
-    if isinstance(image, torch.Tensor):
-        image = (image.float() if image.is_floating_point() else image).numpy(force=True)
+    if hasattr(tensor := cast(Any, image), "detach"):
+        image = (tensor.float() if tensor.is_floating_point() else tensor).numpy(force=True)
     array = np.asarray(image)
     if array.ndim == 3 and array.shape[2] not in CHANNELS and array.shape[0] in CHANNELS:
         array = array.transpose(1, 2, 0)

@@ -2,14 +2,14 @@
 
 import json
 import os
-from collections.abc import Iterable, Sequence
-from contextlib import closing, suppress
-from dataclasses import asdict
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, nullcontext, suppress
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 import onstream_learner.learner
@@ -19,8 +19,9 @@ from onstream_core.config.settings import declarations, refuse_unknown
 from onstream_core.config.storage import Storage
 from onstream_core.corrections.rules import check_room
 from onstream_core.doubt.copies import fingerprint
+from onstream_core.doubt.report import ModelReport
 from onstream_core.doubt.settings import VerdictSettings
-from onstream_core.doubt.traffic import Traffic
+from onstream_core.doubt.traffic import Cameras
 from onstream_core.doubt.verdicts import Judge
 from onstream_core.errors import NoLibraryError, SampleError, StateError
 from onstream_core.images import Pixels
@@ -30,20 +31,38 @@ from onstream_core.library.settings import LibrarySettings
 from onstream_core.library.traffic import read_served
 from onstream_core.snapshots import archive
 from onstream_core.wire.records import clean_label
-from onstream_core.wire.tally import Audit
+from onstream_core.wire.tally import Audit, Counts
 from onstream_learner import plugins
+from onstream_learner.config.settings import LearnerSettings
 from onstream_learner.evaluation.assessing import assess
+from onstream_learner.hardware import uses_torch
 from onstream_learner.methods import METHODS, find_method
 from onstream_learner.persistence.checkpoints import Checkpoints
 from onstream_learner.resolving import resolve
-from onstream_learner.training.method import Method
+
+if TYPE_CHECKING:
+    from onstream_learner.training.method import Method
 
 
-class Answer(NamedTuple):
+class _Answer(NamedTuple):
     label: Label | None  # the likeliest class, or None before anything is learned
     confidence: float
     verdict: str  # "sure", "unsure" or "unknown"
     novelty: float  # from 0 to 1; above 0.5, the verdict is "unknown"
+
+
+class Answer(_Answer):
+    """It unpacks into four values. Those below are None without a normal class of enough photos."""
+
+    abnormal: bool | None = None
+    abnormality: float | None = None  # from 0 to 1; above 0.5, the image is abnormal
+
+
+@contextmanager
+def _with_gradients() -> Iterator[None]:
+    """A caller may well be inside `no_grad`, making predictions."""
+    with sys.modules["torch"].inference_mode(False) if uses_torch() else nullcontext():
+        yield
 
 
 class Learner:
@@ -59,16 +78,20 @@ class Learner:
 
     _judge: Judge | None = None  # of what has been learned so far
     _audits: Sequence[Audit] = ()  # of the state that it was loaded from
-    _target_precision = VerdictSettings().target_precision
+    _targets = VerdictSettings()
 
-    @torch.inference_mode(False)  # A caller may well be inside `no_grad`, making predictions.
-    def __init__(self, *, method: str | type[Method] | None = None, **settings: Any) -> None:
+    @_with_gradients()
+    def __init__(self, *, method: "str | type[Method] | None" = None, **settings: Any) -> None:
         chosen = {"method": _name_of(method)} if method else {}
-        kind = find_method(chosen["method"]) if chosen else Method
-        refuse_unknown(settings, declarations(kind.Settings) | declarations(Limits), "Learner()")
+        own = find_method(chosen["method"]).Settings if chosen else LearnerSettings
+        known = declarations(own) | declarations(Limits) | declarations(VerdictSettings)
+        refuse_unknown(settings, known, "Learner()")
+        if settings.get("normal") is not None:
+            settings["normal"] = str(to_label(settings["normal"]))
+        self._targets = VerdictSettings.pick(settings)
         self._core = _new_core({"holdout": 0.0} | chosen | settings)
         self._labels: dict[str, Label] = {}  # by class name, which is always text
-        self._traffic = Traffic()
+        self._cameras = Cameras()
 
     def __repr__(self) -> str:
         method, classes = self._core.settings.method, len(self.classes)
@@ -96,7 +119,7 @@ class Learner:
         """Photos that show the same thing share a `group`, and are all learned or all held out."""
         self.learn_many([image], [label], [group])
 
-    @torch.inference_mode(False)
+    @_with_gradients()
     def learn_many(
         self,
         images: Iterable[ImageLike],
@@ -129,32 +152,52 @@ class Learner:
         """Returns each class's probability."""
         return dict(zip(self.classes, self._predict([image])[0].tolist(), strict=True))
 
-    def answer_one(self, image: ImageLike, *, target_precision: float | None = None) -> Answer:
+    def answer_one(
+        self,
+        image: ImageLike,
+        *,
+        target_precision: float | None = None,
+        max_miss: float | None = None,
+    ) -> Answer:
         """Returns the likeliest class with a verdict, which says whether to trust it."""
-        return self.answer_many([image], target_precision=target_precision)[0]
+        return self.answer_many([image], target_precision=target_precision, max_miss=max_miss)[0]
 
     def answer_many(
-        self, images: Iterable[ImageLike], *, target_precision: float | None = None
+        self,
+        images: Iterable[ImageLike],
+        *,
+        target_precision: float | None = None,
+        max_miss: float | None = None,
     ) -> list[Answer]:
         """The first call after learning assesses the model, which can take a few seconds.
 
         A verdict depends on the images that were answered before it, as on one camera's.
         """
-        given = self._target_precision if target_precision is None else target_precision
-        precision = VerdictSettings(target_precision=given).target_precision
-        pixels = self._decode(images)
+        targets, pixels = self._targets_with(target_precision, max_miss), self._decode(images)
         if not (pixels and self.classes):
             return [Answer(None, 0.0, "unknown", 1.0)] * len(pixels)
-        model, judge = self._core.model(), self._judge
-        if not judge or judge.promise.precision != precision:
-            assessment = judge.assessment if judge else assess(model, self._core.material())
-            judge = self._judge = Judge(model, assessment, precision, self._audits)
-        outputs, classes = model.run(np.stack(pixels)), self.classes
-        judgements = self._traffic.answer_all(judge, judge.look(outputs))
-        return [
-            Answer(classes[row.argmax()], float(row.max()), judged.verdict.value, judged.novelty)
-            for row, judged in zip(outputs.probabilities, judgements, strict=True)
-        ]
+        judge, classes, answers = self._judge_for(targets), self.classes, []
+        outputs = judge.model.run(np.stack(pixels))
+        judgements = self._cameras[""].answer_all(judge, judge.look(outputs))
+        for row, judged in zip(outputs.probabilities, judgements, strict=True):
+            answer = Answer(
+                classes[row.argmax()], float(row.max()), judged.verdict.value, judged.novelty
+            )
+            answer.abnormal, answer.abnormality = judged.abnormal, judged.abnormality
+            answers.append(answer)
+        return answers
+
+    def heat_map(self, image: ImageLike) -> NDArray[np.float32]:
+        """Rows of numbers from 0 to 1: where the image is abnormal, or what its label rests on."""
+        (pixels,) = self._decode([image])
+        return self._judge_for(self._targets).heat(pixels)
+
+    def report(
+        self, *, target_precision: float | None = None, max_miss: float | None = None
+    ) -> ModelReport:
+        """How good the model is, and what would make it better, as `GET /report` gives it."""
+        judge = self._judge_for(self._targets_with(target_precision, max_miss))
+        return ModelReport.on(judge, None, Counts(), self._cameras)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file, from which `load` resumes exactly."""
@@ -169,7 +212,7 @@ class Learner:
         path: str | os.PathLike[str],
         *,
         device: str = "auto",
-        method: str | type[Method] | None = None,
+        method: "str | type[Method] | None" = None,
     ) -> Self:
         """Open a file that `save` wrote, or the last checkpoint of `run`, `up` or `learn`.
 
@@ -187,26 +230,26 @@ class Learner:
         return learner
 
     # The learner's parts share memory in ways that `copy` and `pickle` would not keep.
-    def __getstate__(self) -> tuple[bytes, str | type[Method]]:
+    def __getstate__(self) -> tuple[bytes, "str | type[Method]"]:
         name = self._core.settings.method
         by_name = name in METHODS or plugins.source_sha256(name)
         return archive.encode("learner", self._tree()), name if by_name else plugins.load(name)
 
-    def __setstate__(self, state: tuple[bytes, str | type[Method]]) -> None:
+    def __setstate__(self, state: tuple[bytes, "str | type[Method]"]) -> None:
         self._restore(archive.decode(state[0], "learner", "the pickle"), state[1])
 
     def _tree(self) -> dict[str, Any]:
         return {
             "limits": asdict(self._core.limits),
-            "target_precision": self._target_precision,
+            **asdict(self._targets),
             "labels": json.dumps(self._labels),
             "learner": self._core.state(),
             "held_out": self._core.scoreboard.held_out.state(),
         }
 
-    @torch.inference_mode(False)
+    @_with_gradients()
     def _restore(
-        self, tree: dict[str, Any], method: str | type[Method] | None, **changes: Any
+        self, tree: dict[str, Any], method: "str | type[Method] | None", **changes: Any
     ) -> None:
         settings = tree["learner"]["settings"]
         if settings["method"] not in METHODS:
@@ -218,15 +261,30 @@ class Learner:
         core = _new_core(settings | tree["limits"] | changes)
         self._core = core.restore(tree["learner"], tree["held_out"])
         self._labels = json.loads(tree.get("labels", "{}"))
-        self._traffic = Traffic()
-        self._target_precision = tree.get("target_precision") or self._target_precision
+        self._cameras = Cameras()
+        self._targets = self._targets_with(tree.get("target_precision"), tree.get("max_miss"))
 
     def _follow_library(self, state: Path) -> None:
         """Keep the promise that the state's API keeps."""
         library = Library(LibrarySettings(), Storage(state=str(state)))
         with closing(library.database), suppress(NoLibraryError):
-            self._target_precision = read_served(library).target_precision or self._target_precision
+            served = read_served(library)
+            self._targets = self._targets_with(served.target_precision, served.max_miss)
             self._audits = read_counts(library).audits
+
+    def _targets_with(self, precision: float | None, max_miss: float | None) -> VerdictSettings:
+        given = {"target_precision": precision, "max_miss": max_miss}
+        return replace(self._targets, **{k: v for k, v in given.items() if v is not None})
+
+    def _judge_for(self, targets: VerdictSettings) -> Judge:
+        if not self.classes:
+            raise StateError("nothing has been learned yet: call learn_one first")
+        judge, (precision, max_miss) = self._judge, (targets.target_precision, targets.max_miss)
+        if not judge or (judge.promise.precision, judge.max_miss) != (precision, max_miss):
+            model = self._core.model()
+            assessment = judge.assessment if judge else assess(model, self._core.material())
+            judge = self._judge = Judge(model, assessment, precision, self._audits, max_miss)
+        return judge
 
     def _name(self, labels: list[Label]) -> tuple[list[str], dict[str, Label]]:
         """Returns each label's class name, and the labels that are new, by name."""
@@ -254,7 +312,7 @@ class Learner:
         return self._core.model().predict(np.stack(pixels))
 
 
-def _name_of(method: str | type[Method]) -> str:
+def _name_of(method: "str | type[Method]") -> str:
     return method if isinstance(method, str) else plugins.name_of(method)
 
 

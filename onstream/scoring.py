@@ -12,28 +12,33 @@ from onstream_core.config.limits import Limits
 from onstream_core.doubt import copies
 from onstream_core.doubt.accuracy import Source
 from onstream_core.doubt.findings import Findings, Marks
+from onstream_core.doubt.normality import Scored
+from onstream_core.doubt.verdicts import Judge
 from onstream_core.errors import DataError, SampleError
-from onstream_core.networks.model import CHUNK, Model
+from onstream_core.networks.model import CHUNK
 from onstream_core.wire.records import id_key, normal_form
 from onstream_producer.readers.sources import open_data
 from onstream_producer.settings import StreamSettings
 
 
 def score_on_folder(
-    model: Model,
+    judge: Judge,
     photos: Mapping[str, int],
     trained_on: Container[int],
     aliases: Mapping[str, str],
     path: Path,
     limits: Limits,
-) -> tuple[Findings, list[str]]:
-    """Uses the data's test split, or else all of it. Also returns the ids of the copies left out.
+) -> tuple[Findings, Scored | None, list[str]]:
+    """Uses the data's test split, or else all of it. Returns the findings, any detector's scores,
+    and the ids of the copies that were left out.
 
     `photos` counts what each class was taught, and `aliases` gives the class of each merged label.
     `trained_on` has the fingerprints of photos, and the keys of groups.
     """
     data = open_data(StreamSettings(data=str(path.expanduser().absolute())))
     items = (data.test if len(data.test) else np.append(data.train, data.val)).tolist()
+    model, detector = judge.model, judge.detector
+    scores: list[float] = []
     index = {name: n for n, name in enumerate(model.classes)}
     truth: list[int] = []
     answers: list[int] = []
@@ -58,7 +63,9 @@ def score_on_folder(
                 groups.append(keys[-1] if data.groups[item] else ~item)
                 truth.append(index.setdefault(label, len(index)))
         if batch:
-            answers += model.predict(np.stack(batch)).argmax(1).tolist()
+            probabilities, _, patches = model.run(np.stack(batch))
+            answers += probabilities.argmax(1).tolist()
+            scores += map(detector.score, patches) if detector and patches is not None else ()
     if left_out and not truth:
         named = copies.describe(left_out, len(left_out))
         raise DataError(f"{named}. That leaves none: give --test photos that were never taught")
@@ -69,7 +76,9 @@ def score_on_folder(
         terminal.warn(f"{len(never_taught)} classes were never taught, and count as wrong: {names}")
     marks = Marks(np.array(truth), np.array(answers), np.array(groups))
     findings = Findings.of({name: photos.get(name, 0) for name in index}, marks, Source.TEST_SET)
-    return replace(findings, copies=len(left_out)), left_out
+    is_defect = marks.truth != index.get(judge.normal or "")
+    scored = Scored(np.array(scores, np.float32), is_defect, marks.groups) if scores else None
+    return replace(findings, copies=len(left_out)), scored, left_out
 
 
 def _as_taught(image: bytes, size: int, limits: Limits) -> list[images.Pixels]:

@@ -170,6 +170,11 @@ def vit(tmp_path_factory, conversions):
 
 
 @pytest.fixture(scope="session")
+def dinov2(tmp_path_factory, conversions):
+    return backbones.write_dinov2(tmp_path_factory.mktemp("dinov2"))
+
+
+@pytest.fixture(scope="session")
 def resnet(tmp_path_factory, conversions):
     return backbones.write_timm(tmp_path_factory.mktemp("resnet"))
 

@@ -1,7 +1,6 @@
 """Assembles the application: one FastAPI app for each classifier, behind a common front."""
 
 import re
-from importlib.metadata import version
 
 from anyio import to_thread
 from fastapi import Depends, FastAPI
@@ -15,6 +14,7 @@ from onstream_api.http.upload_budget import UploadBudgetMiddleware
 from onstream_api.monitoring.request_metrics import RequestMetricsMiddleware
 from onstream_api.routes import DEPLOYMENT_ROUTERS, ROUTERS, cameras, metrics, pages
 from onstream_api.routes.schemas import Problem
+from onstream_core.installed import own_version
 
 UNDER_CLASSIFIER = re.compile(r"/classifiers/([^/]+)(?=/)")
 
@@ -49,7 +49,7 @@ def classifier_app(deployment: Deployment, context: Context, is_root: bool = Fal
     app = FastAPI(
         title="onstream",
         summary="An image classifier that answers while it learns.",
-        version=version("onstream"),
+        version=own_version(),
         responses={"4XX": {"model": Problem}, 503: {"model": Problem}},
         dependencies=[Depends(context.access.check_host), Depends(context.ignored.check_query)],
         servers=[{"url": "."}],  # relative to openapi.json, so that it holds behind a path prefix

@@ -79,7 +79,7 @@ class Context:
         self.recorder = Recorder(bus, limits)
         self.bus, self._follower, self.erasure_note = bus, Follower(bus), bus.erasure_note
         self.request_metrics = RequestMetrics()
-        self.judges = Judges(verdicts.target_precision)
+        self.judges = Judges(verdicts.target_precision, verdicts.max_miss)
         self.review = ReviewQueue(bus, library, self.judge_in_service, self.judges.cameras, limits)
         self.late_labels = LateLabels(self.monitor, library)
         self.shifts = ShiftWatch(self.judges, library, self.report_in_service)

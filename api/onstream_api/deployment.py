@@ -130,6 +130,11 @@ class Deployment:
         with self._adopting:
             self.layout = newest(self.layout, layout)
             self._crew.follow(self.layout)
+            for its_id, context in [*self._by_id.items()]:
+                self._apply_max_miss(its_id, context)
+
+    def _apply_max_miss(self, its_id: str, context: Context) -> None:
+        context.judges.max_miss = self.layout.max_misses.get(its_id, self.config.verdicts.max_miss)
 
     def _requests(self, now: float) -> dict[str, float]:
         """The changes to the layout that ask the readers for something."""
@@ -172,6 +177,7 @@ class Deployment:
             with suppress(BusError, LibraryError):
                 if context.library:
                     create_if_missing(context.library, context.bus)
+            self._apply_max_miss(its_id, context)
             context.monitor.poll()
             with context.working():
                 self._by_id[its_id] = context

@@ -13,10 +13,10 @@ from onstream_bench.figures import Figure, Plan, demo_samples
 from onstream_core.config.limits import Limits
 from onstream_core.config.settings import MB, Values
 from onstream_core.wire.records import Sample, Split
+from onstream_learner.hardware import flushing_denormals
 from onstream_learner.learner import Learner
 from onstream_learner.memory import capacity
 from onstream_learner.resolving import resolve
-from onstream_learner.tensors import flushing_denormals
 
 SAMPLES_PER_TURN = 20
 ON_CPU: Values = {"device": "cpu"}

@@ -16,9 +16,9 @@ from onstream_core import images
 from onstream_core.config.limits import Limits
 from onstream_learner.config.settings import LearnerSettings
 from onstream_learner.devices import Cuda, make_cudnn_exact
+from onstream_learner.hardware import flushing_denormals
 from onstream_learner.methods import find_method
 from onstream_learner.resolving import resolve
-from onstream_learner.tensors import flushing_denormals
 from onstream_learner.training.strategy import Strategy
 from onstream_learner.training.student import uses_bfloat16
 

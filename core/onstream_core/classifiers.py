@@ -63,7 +63,7 @@ class Crew:
 
 @contextmanager
 def following_layout(
-    config: BusConfig, crew: Crew, on_layout: Callable[[Layout], None] = lambda _: None
+    config: BusConfig, crew: Crew, *listeners: Callable[[Layout], None]
 ) -> Iterator[None]:
     """For a service that only reads the layout. The API reports a topic that is refused."""
 
@@ -77,8 +77,8 @@ def following_layout(
                     pause = POLL_SECONDS if isinstance(error, BusDownError) else REFUSAL_PAUSE
                     continue
                 if layout:
-                    crew.follow(layout)
-                    on_layout(layout)
+                    for listener in *listeners, crew.follow:
+                        listener(layout)
 
     with in_background(layout=follow):
         yield

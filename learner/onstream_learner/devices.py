@@ -3,15 +3,12 @@
 import math
 import os
 import re
-from pathlib import Path
 from typing import NamedTuple, Self
 
 import torch
 
 from onstream_core.errors import SettingError
-
-PCI_DEVICES = Path("/sys/bus/pci/devices")
-NVIDIA, DISPLAY_CONTROLLER = "0x10de", "0x03"  # a PCI vendor, and a PCI class
+from onstream_learner.hardware import PCI_DEVICES, has_nvidia_card
 
 
 class Cuda(NamedTuple):
@@ -77,15 +74,6 @@ class Cuda(NamedTuple):
             f"its driver is missing or too old for CUDA {self.built_for}, "
             "or this container was not given the GPU"
         )
-
-
-def has_nvidia_card(pci_devices: Path) -> bool:
-    """Reads Linux's list of PCI devices, which shows a card even when it has no driver."""
-    return any(
-        (device / "vendor").read_text().startswith(NVIDIA)
-        and (device / "class").read_text().startswith(DISPLAY_CONTROLLER)
-        for device in pci_devices.glob("*")
-    )
 
 
 def find_device(name: str) -> str:

@@ -4,7 +4,6 @@ from collections import OrderedDict
 from collections.abc import Iterable
 
 import numpy as np
-import torch
 
 from onstream_core.wire.records import Split, id_key
 from onstream_learner.ids import RecentIds
@@ -52,7 +51,7 @@ class Groups:
 
     def state(self) -> State:
         return {
-            "of_samples": torch.from_numpy(np.array([*self.of_samples.items()], np.int64)),
+            "of_samples": np.array([*self.of_samples.items()], np.int64),
             "trained": self.trained.state(),
             "held_out": self._held_out.state(),
         }

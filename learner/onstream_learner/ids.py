@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterator
 
 import numpy as np
-import torch
+from numpy.typing import NDArray
 
 
 class RecentIds:
@@ -34,9 +34,9 @@ class RecentIds:
             self._members.remove(key)
             self._order.remove(key)
 
-    def state(self) -> torch.Tensor:
-        return torch.from_numpy(np.array(self._order, np.int64))
+    def state(self) -> NDArray[np.int64]:
+        return np.array(self._order, np.int64)
 
-    def restore(self, keys: torch.Tensor) -> None:
+    def restore(self, keys: NDArray[np.int64]) -> None:
         for key in keys.tolist():
             self.add(key)

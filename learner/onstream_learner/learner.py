@@ -40,7 +40,7 @@ from onstream_learner.evaluation.assessing import Material, Photos, TestSplit
 from onstream_learner.evaluation.trend import Trend
 from onstream_learner.groups import Groups
 from onstream_learner.ids import RecentIds
-from onstream_learner.methods import find_method
+from onstream_learner.methods import build_method
 from onstream_learner.state import State, host_copy
 from onstream_learner.training.strategy import Encoded, Strategy
 
@@ -67,7 +67,7 @@ class Learner:
     ) -> None:
         self.settings = settings
         self.limits = limits
-        self.method = method or find_method(settings.method)(settings)
+        self.method = method or build_method(settings)
         self.scoreboard = Scoreboard(settings, threaded=threaded)
         self.trend = Trend(widest=settings.eval_every)
         self.known, self.names = Classes(), ClassNames()
@@ -87,6 +87,11 @@ class Learner:
     @property
     def updates(self) -> int:
         return self.method.updates
+
+    @property
+    def normal(self) -> str | None:
+        """The class of good parts, which follows a rename or a merge."""
+        return self.settings.normal and self.names.canonical(self.settings.normal)
 
     def model(self) -> Model:
         return self.method.model(self.known.rows)
@@ -117,6 +122,8 @@ class Learner:
             ),
             np.concatenate([self._trained_on.state(), self._groups.trained.state()]),
             groups=dict(self._groups.of_samples.items()),
+            normal=self.normal,
+            patches=self.method.kept_patches(),
         )
 
     def decode(self, image: bytes) -> Pixels:
@@ -193,7 +200,9 @@ class Learner:
         elif side is not Split.TRAIN:
             self._groups.hold_out(key)
             if split is Split.TEST:
-                self.scoreboard.hold(image, label, key, content, test_id or None)
+                self.scoreboard.hold(
+                    self.method.held_out_form(image), label, key, content, test_id or None
+                )
         elif test_id:
             self.scoreboard.held_out.note_copy(key, test_id)
         return split
@@ -295,7 +304,7 @@ class Learner:
             self._trained_on.restore(state["trained_on"])
         if "groups" in state:
             self._groups.restore(state["groups"])
-        self.method.restore(state["method"])
+        self.method.restore(self.method.loaded(state["method"]))
         self.scoreboard.restore(state["scoreboard"])
         self.scoreboard.held_out.restore(held_out, state["settings"]["holdout"])
         trend = state["trend"] | {"widest": self.settings.eval_every}
@@ -321,6 +330,7 @@ class Learner:
         row = self.known.add_sample(label)
         self.samples_seen += 1
         self.trend.arrive(row)
+        self.method.normal_row = self.known.rows.get(self.normal or "")
         self.method.learn(image, row, key)
         if self.scoreboard.due(self.samples_seen):
             self._evaluate()
@@ -348,6 +358,7 @@ class Learner:
             image, old_row = self.method.encode(pixels), self._row_beyond_memory(relabel.was)
             self._bar_from_scores(fingerprint(pixels), key)
             self.known.labels[relabel.label] = None
+            self.method.normal_row = self.known.rows.get(self.normal or "")
             self.method.learn(image, self.known.add_sample(relabel.label), key)
             if old_row is not None:
                 self.method.unlearn(image, old_row)

@@ -6,15 +6,18 @@ import inspect
 import sys
 from pathlib import Path
 from types import ModuleType
+from typing import TYPE_CHECKING
 
 from onstream_core.errors import SettingError
 from onstream_learner.config.settings import LearnerSettings
-from onstream_learner.training.method import Method
 
-_registered: dict[str, type[Method]] = {}
+if TYPE_CHECKING:
+    from onstream_learner.training.method import Method
+
+_registered: dict[str, "type[Method]"] = {}
 
 
-def name_of(method: type[Method]) -> str:
+def name_of(method: "type[Method]") -> str:
     """Register a class that is already defined, as in a notebook. Returns a name for `load`."""
     _checked(method, repr(method))
     name = f"{method.__module__}:{method.__qualname__}"
@@ -22,7 +25,7 @@ def name_of(method: type[Method]) -> str:
     return name
 
 
-def load(name: str) -> type[Method]:
+def load(name: str) -> "type[Method]":
     if name in _registered:
         return _registered[name]
     location, _, class_name = name.rpartition(":")
@@ -68,7 +71,9 @@ def _import(name: str) -> ModuleType:
         ) from error
 
 
-def _checked(found: object, name: str) -> type[Method]:
+def _checked(found: object, name: str) -> "type[Method]":
+    from onstream_learner.training.method import Method
+
     if not (isinstance(found, type) and issubclass(found, Method)):
         raise SettingError(f"{name} is not a subclass of onstream.Method: check the class's name")
     if inspect.isabstract(found):

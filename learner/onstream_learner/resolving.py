@@ -2,22 +2,24 @@
 
 import logging
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import torch
-
+from onstream_core.config.limits import Limits
 from onstream_core.config.settings import declarations
-from onstream_core.errors import SettingError, StateError
-from onstream_core.networks import features, pretrained
-from onstream_core.networks.classifier import BACKBONES
+from onstream_core.errors import SampleError, SettingError, StateError
+from onstream_core.networks import hub
+from onstream_core.networks.hub import BUILT_IN
+from onstream_core.wire.records import clean_name
 from onstream_learner.config.presets import MODEL_CHOICES, PRESETS
 from onstream_learner.config.settings import METHOD_CHOICES, EvaluationSettings, LearnerSettings
-from onstream_learner.devices import Cuda, find_device
-from onstream_learner.memory import capacity
+from onstream_learner.hardware import choose_device, device_name, may_have_gpu
 from onstream_learner.methods import METHODS, find_method
-from onstream_learner.training.method import Method
+from onstream_learner.training.strategy import Strategy
+
+if TYPE_CHECKING:
+    from onstream_learner.devices import Cuda
 
 FINE_TUNING_RATE = 2e-5  # The presets' rates would wipe out pretrained weights.
 RELEARN = "teach the library to a new learner with --relearn"
@@ -27,56 +29,78 @@ FREE_ON_RESUME = {"preset", "id_window", "max_features", *declarations(Evaluatio
 CHOSEN_BY_BACKBONE = {"image_size", "learning_rate", "optimizer", "features"}
 # A stored run goes on, and counts as the same run, with the value that it was begun with.
 FORMER_DEFAULTS = {"frozen": {"features": "last"}, "sdp": {"long_policy": "balanced"}}
+# Preset `fine-tuned` once trained the backbone's upper layers, with other values of these.
+FORMERLY_FINE_TUNED = (
+    *("features", "image_size", "trained_share", "backbone_rate", "learning_rate", "memory"),
+    *("updates_per_sample", "mu", "eval_every", "knowledge_every", "id_window"),
+)
 
 log = logging.getLogger(__name__)
 
 
 def resolve(given: Mapping[str, Any]) -> LearnerSettings:
     """The user's values win over the preset's, and the preset's win over the method's defaults."""
-    device = find_device(LearnerSettings.pick(given).device)
+    device = choose_device(LearnerSettings.pick(given).device)
     values = {"preset": "cpu" if device == "cpu" else "gpu", **given, "device": device}
+    if given.get("normal") is not None and not given.keys() & {*MODEL_CHOICES}:
+        values["preset"] = "pretrained"
     preset = PRESETS[values["preset"]]
     draft = LearnerSettings.pick(preset.common | values)
     method = find_method(draft.method)
-    if draft.backbone not in BACKBONES:
-        blueprint = pretrained.describe(draft.backbone)
+    if draft.backbone not in BUILT_IN:
+        blueprint = hub.describe(draft.backbone)
         has_layers = draft.method == "frozen" and values.get("features") != "last"
-        size = features.default_size(blueprint) if has_layers else blueprint["size"]
-        defaults = {"image_size": size, "learning_rate": FINE_TUNING_RATE}
-        if "backbone_rate" in preset.common:  # The preset's rate is made for pretrained weights.
-            del defaults["learning_rate"]
-        if draft.backbone == preset.common.get("backbone") and "image_size" in preset.common:
-            del defaults["image_size"]
+        is_quick = has_layers and not draft.needs_patches
+        defaults: dict[str, Any] = {
+            "image_size": hub.quick_size(blueprint) if is_quick else blueprint["size"]
+        }
+        if not draft.trains_on_patches:
+            defaults["learning_rate"] = FINE_TUNING_RATE
         values = defaults | values
         if (folder := Path(draft.backbone).expanduser()).is_dir():
             values["backbone"] = str(folder.resolve())  # so that a resume finds it from any folder
     values = preset.values(draft.method) | values | method.requires
     draft = method.Settings.pick(values)
-    settings = method.Settings.pick(Method.defaults(draft) | method.defaults(draft) | values)
-    if settings.short_memory > (samples := capacity(settings)):
-        raise SettingError(
-            f"short_memory ({settings.short_memory}) is a part of memory ({samples} samples), "
-            "and cannot be larger"
-        )
+    settings = method.Settings.pick(Strategy.defaults(draft) | method.defaults(draft) | values)
+    if settings.normal is not None:
+        settings = replace(settings, normal=_checked_normal(settings, Limits.pick(given)))
+    method.check(settings)
     settings.teacher_rates()  # checks mu and c2
     return settings
 
 
-def describe(settings: LearnerSettings, cuda: Cuda | None = None) -> str:
+def _checked_normal(settings: LearnerSettings, limits: Limits) -> str:
+    has_layers = settings.method == "frozen" and settings.features != "last"
+    if not (has_layers or settings.trains_on_patches):
+        raise SettingError(
+            "normal needs a frozen backbone's patch tokens: use preset pretrained or fine-tuned"
+        )
+    try:
+        return clean_name(str(settings.normal), "normal class", limits)
+    except SampleError as error:
+        raise SettingError(str(error)) from None
+
+
+def describe(settings: LearnerSettings, cuda: "Cuda | None" = None) -> str:
     """Returns the line that a command prints before it learns, given resolved settings."""
     device = "the CPU"
     if settings.device != "cpu":
-        device = f"{settings.device} ({torch.cuda.get_device_name(settings.device)})"
+        device = f"{settings.device} ({device_name(settings.device)})"
     line = (
         f"Learning with {settings.method} on {device}: preset {settings.preset}, "
         f"network {settings.backbone} at {settings.image_size} pixels."
     )
-    problem = (cuda or Cuda.probe()).problem
+    if not cuda and may_have_gpu():
+        from onstream_learner.devices import Cuda
+
+        cuda = Cuda.probe()
+    problem = cuda and cuda.problem
     return f"{line} A GPU is present but unusable: {problem}." if problem else line
 
 
 def changes(now: Mapping[str, Any], saved: Mapping[str, Any]) -> list[str]:
     """Describes each setting that differs, and so may give a run another result."""
+    saved = {"normal": None, **saved}
     return [
         f"{name}={saved[name]} (now {value})"
         for name, value in now.items()
@@ -141,11 +165,15 @@ def resolve_relearning(
         replaced |= CHOSEN_BY_BACKBONE
     # The size that suits a pretrained backbone depends on which of its features are used.
     was_frozen, features_before = saved["method"] == "frozen", saved.get("features")
-    if chosen.backbone not in BACKBONES and (
+    if chosen.backbone not in BUILT_IN and (
         was_frozen != (chosen.method == "frozen")
         or given.get("features", features_before) != features_before
     ):
         replaced.add("image_size")
+    if given.get("normal") is not None and saved.get("normal") is None and was_frozen:
+        replaced |= {"image_size", "features"}
+    if given.get("preset") == "fine-tuned" and features_before != "patches":
+        replaced |= {*FORMERLY_FINE_TUNED}
     return resolve({name: kept[name] for name in kept.keys() - replaced} | dict(given))
 
 
@@ -162,6 +190,8 @@ def resume_experiment(given: Mapping[str, Any], saved: Mapping[str, Any]) -> Lea
 
 def former_defaults(saved: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the saved settings whose values were the method's defaults in an earlier release."""
+    if saved["preset"] == "fine-tuned" and saved["features"] != "patches":
+        return {name: saved[name] for name in FORMERLY_FINE_TUNED}
     former = FORMER_DEFAULTS.get(saved["method"], {})
     return {name: value for name, value in former.items() if saved.get(name) == value}
 
@@ -178,7 +208,7 @@ def check_fit(settings: LearnerSettings, saved: Mapping[str, Any], folder: Path,
 def _misfits(settings: LearnerSettings, saved: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the settings that shape the weights and differ from the saved ones."""
     ignored = HARDWARE | free_on_resume(settings)
-    now = asdict(settings).items()
+    now, saved = asdict(settings).items(), {"normal": None, **saved}
     return {k: value for k, value in now if k not in ignored and saved.get(k, value) != value}
 
 
@@ -187,6 +217,7 @@ def free_on_resume(settings: LearnerSettings) -> set[str]:
     if settings.method not in METHODS:  # A user's method may read any other method's settings.
         return FREE_ON_RESUME
     read = {name for group in METHODS[settings.method].reads for name in declarations(group)}
+    read.add("features")
     has_effect = {
         "updates_per_sample": settings.flops_per_sample is None,
         "magnitude": settings.randaugment > 0,

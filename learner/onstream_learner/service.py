@@ -11,11 +11,12 @@ from typing import Any
 from onstream_core.background import BackgroundJob
 from onstream_core.bus import open_bus
 from onstream_core.classifiers import Crew, following_layout
+from onstream_core.config.settings import Values
 from onstream_core.errors import BusDownError
 from onstream_core.images.budget import return_large_blocks_when_freed
 from onstream_core.library.following import Follower
 from onstream_core.library.reading import open_library, require
-from onstream_core.networks.classifier import BUILDING
+from onstream_core.networks.model import BUILDING
 from onstream_core.outages import StoppedError, retry_until_bus_returns
 from onstream_core.snapshots.store import SnapshotStore
 from onstream_core.wire.messages import Report
@@ -24,6 +25,7 @@ from onstream_learner.config.service import LearnerConfig
 from onstream_learner.config.settings import LearnerSettings
 from onstream_learner.library.keeper import LibraryKeeper
 from onstream_learner.library.relearning import RelearningReader
+from onstream_learner.normal_class import NormalClasses
 from onstream_learner.persistence import folder
 from onstream_learner.publishing import results
 from onstream_learner.publishing.lease import Lease
@@ -57,42 +59,60 @@ def learn(
     With `fresh`, a learner that has no checkpoint recovers nothing from the library.
 
     All that is about `default`. The other classifiers learn beside it, except with `until_end`.
-    `skip_record` is for the classifier of the id `chosen`.
+    `skip_record` and `normal` are for the classifier of the id `chosen`.
     """
+    normals, crew = NormalClasses(config, chosen, relearn), None
     with ExitStack() as others:
 
         def on_start(settings: LearnerSettings) -> None:
+            nonlocal crew
             say(describe(settings))
-            if not until_end:
-                crew = Crew("learner", partial(_learn_another, config, settings, chosen))
-                others.enter_context(following_layout(config, crew, Sweeper(config, crew)))
+            if not (until_end or crew):
+                crew = Crew("learner", partial(_learn_another, config, settings, chosen, normals))
+                listeners = Sweeper(config, crew), normals.follow
+                others.enter_context(following_layout(config, crew, *listeners))
 
-        own = _skipping(config, not chosen)
-        return _learn(own, stop, on_report, on_start, until_end=until_end, fresh=fresh)
+        while True:
+            own, until = normals.settle(_skipping(config, not chosen), "", stop)
+            result = _learn(own, until, on_report, on_start, until_end=until_end, fresh=fresh)
+            if until_end or stop.is_set():
+                return result
+            fresh = False
 
 
 def _learn_another(
     shared: LearnerConfig,
     default: LearnerSettings,
     chosen: str,
+    normals: NormalClasses,
     its_id: str,
     stop: threading.Event,
 ) -> None:
-    """A new one learns as `default` does, unless that trains a network that nobody has chosen."""
     config = _skipping(shared.of_classifier(its_id), its_id == chosen)
-    if default.method == "frozen":
-        return_large_blocks_when_freed()
+    while not stop.is_set():
+        has_normal = bool(normals.wanted(its_id).get("normal"))
+        own = replace(config, given=_given_to_another(config, default, has_normal=has_normal))
+        _learn(
+            *normals.settle(own, its_id, stop), lambda _: None, lambda _: None, leads_ranks=False
+        )
+
+
+def _given_to_another(
+    config: LearnerConfig, default: LearnerSettings, *, has_normal: bool
+) -> Values:
+    """A new one learns as `default` does, unless that trains a network that nobody has chosen."""
     with BUILDING:  # This reads a checkpoint, which is large.
         set_aside_damaged(config)
         saved = saved_settings(config)
     if saved:  # The settings that shape its weights are its own.
         given = {name: value for name, value in config.given.items() if name in SHARED_SETTINGS}
-        given |= {"method": saved["method"]} if saved["method"] == default.method else {}
-    elif default.method == "frozen" or config.given.keys() & {*MODEL_CHOICES}:
-        given = asdict(default)
-    else:
-        given = config.given | {"preset": "pretrained"}
-    _learn(replace(config, given=given), stop, lambda _: None, lambda _: None, leads_ranks=False)
+        return given | ({"method": saved["method"]} if saved["method"] == default.method else {})
+    if not (default.has_frozen_backbone or config.given.keys() & {*MODEL_CHOICES}):
+        return config.given | {"preset": "pretrained"}
+    given = asdict(default)
+    if has_normal != bool(default.normal) and "image_size" not in config.given:
+        del given["image_size"]
+    return given
 
 
 def _skipping(config: LearnerConfig, is_meant: bool) -> LearnerConfig:
@@ -130,6 +150,8 @@ def _learn(
             leads_ranks=leads_ranks,
         )
         del decide, loaded  # The checkpoint may be large.
+        if loop.learner.settings.method == "frozen":
+            return_large_blocks_when_freed()
         on_start(loop.learner.settings)
         on_report(results.report(loop, running=False))
         keeper = None

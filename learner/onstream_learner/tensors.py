@@ -1,7 +1,5 @@
 """Small tensor operations. None of them makes the host wait for the device."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -21,13 +19,3 @@ def with_rows(tensor: Tensor, rows: int, fill: float = 0.0) -> Tensor:
 def mean_where(values: Tensor, chosen: Tensor) -> Tensor:
     """Returns the mean of the chosen values, or 0 if there are none."""
     return (values * chosen).sum() / chosen.sum().clamp_min(1)
-
-
-@contextmanager
-def flushing_denormals() -> Iterator[None]:
-    """Treat denormal numbers as zero. They build up in training, and slow a CPU by a third."""
-    torch.set_flush_denormal(True)
-    try:
-        yield
-    finally:
-        torch.set_flush_denormal(False)

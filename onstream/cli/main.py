@@ -21,6 +21,7 @@ from onstream.cli.bench import bench
 from onstream.supervision.processes import INTERRUPTED, ServiceDiedError, one_line, set_up_process
 from onstream_core.config.settings import hide_secrets
 from onstream_core.errors import OnstreamError
+from onstream_core.installed import own_version
 from onstream_learner.config.settings import rank_count
 
 COMMANDS_BY_JOB: dict[str, list[click.Command]] = {
@@ -65,7 +66,7 @@ def _summary(command: click.Command) -> str:
     commands=COMMANDS,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-@click.version_option(package_name="onstream", prog_name="onstream")
+@click.version_option(own_version(), prog_name="onstream")
 @click.pass_context
 def cli(context: click.Context) -> None:
     """Learn to classify images from a live stream, and answer while learning.

@@ -37,10 +37,6 @@ class JudgingConfig(OfflineConfig, LibraryConfig):
     verdicts: VerdictSettings
 
 
-class ExportConfig(OfflineConfig, LibraryConfig):
-    pass
-
-
 def latest_snapshot(config: OfflineConfig, own_method: str | None) -> "Snapshot":
     """Loads the snapshot in service, or else the newest one, or else the last checkpoint's model.
 
@@ -102,7 +98,7 @@ def aliases(config: OfflineConfig) -> dict[str, str]:
 def judge_of(
     snapshot: "Snapshot", counts: Counts, config: JudgingConfig
 ) -> tuple["Judge", "Cameras"]:
-    """Also returns what the API last knew of the traffic. Its target holds, unless one is given."""
+    """Also returns what the API last knew of the traffic. Its targets hold, unless given."""
     from onstream_core.doubt.traffic import Cameras
     from onstream_core.doubt.verdicts import Judge
     from onstream_core.library.reading import open_library
@@ -111,7 +107,8 @@ def judge_of(
     served, precision = read_served(open_library(config)), config.verdicts.target_precision
     if "target_precision" not in config.given:
         precision = served.target_precision or precision
-    judge = Judge(snapshot.model, snapshot.assessment, precision, counts.audits)
+    max_miss = config.verdicts.max_miss if "max_miss" in config.given else served.max_miss
+    judge = Judge(snapshot.model, snapshot.assessment, precision, counts.audits, max_miss)
     return judge, Cameras(served.summaries)
 
 
@@ -121,13 +118,16 @@ def judge_of(
     "--samples", type=given_path, metavar="DIR", help="Write the library here, and no model."
 )
 @method_option
-@of_one_classifier(ExportConfig)
-def export(config: ExportConfig, out: Path, samples: Path | None, own_method: str | None) -> None:
+@of_one_classifier(JudgingConfig)
+def export(config: JudgingConfig, out: Path, samples: Path | None, own_method: str | None) -> None:
     """Write the model in --state as ONNX, or its samples as class folders."""
     if samples:
         export_library(config, samples.expanduser())
         return
     from onstream.exporting import write_onnx
 
-    write_onnx(latest_snapshot(config, own_method).model, out.expanduser(), config.limits.bit_depth)
+    judge, _ = judge_of(latest_snapshot(config, own_method), Counts(), config)
+    write_onnx(
+        judge.model, out.expanduser(), config.limits.bit_depth, judge.detector, judge.threshold
+    )
     terminal.say(f"Wrote {out}")

@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -21,7 +22,7 @@ from onstream.cli.offline import (
 )
 from onstream.cli.options import given_path, of_one_classifier
 from onstream_core.errors import DataError, SampleError
-from onstream_core.images import SUFFIXES
+from onstream_core.images import SUFFIXES, dimensions
 from onstream_producer.settings import Crop, FrameSettings
 
 if TYPE_CHECKING:
@@ -37,16 +38,26 @@ class Answer(NamedTuple):
     seconds: float | None  # from the start of a video
     guesses: list[tuple[str, float]]
     seen: "Sighting"
+    advice: str | None
+    map_file: Path | None
 
 
 @click.command()
 @click.argument("files", nargs=-1, required=True, type=given_path)
 @click.option("--top", type=click.IntRange(1), default=3, metavar="N", help="Classes to show. [3]")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
+@click.option(
+    "--map", "maps", type=given_path, metavar="DIR", help="Write a heat map of each here."
+)
 @method_option
 @of_one_classifier(PredictConfig)
 def predict(
-    config: PredictConfig, files: tuple[Path, ...], top: int, as_json: bool, own_method: str | None
+    config: PredictConfig,
+    files: tuple[Path, ...],
+    top: int,
+    as_json: bool,
+    maps: Path | None,
+    own_method: str | None,
 ) -> None:
     """Classify images, videos, or the images in folders, with the model in --state.
 
@@ -67,16 +78,22 @@ def predict(
     answers, failed = [], False
     for path in paths:
         try:
-            for answer in _answers(path, crops.get(path), judge, top, config):
+            for answer in _answers(path, crops.get(path), judge, top, maps, config):
                 answers.append(answer)
         except (DataError, SampleError) as error:
             terminal.warn(str(error))
             failed = True
     judgements = _judged(answers, judge)
+    if large := [answer for answer in answers if answer.advice]:
+        terminal.warn(f"{large[0].file}: {large[0].advice}")
+    if judge.normal is not None and not judge.detector:
+        terminal.warn(f"no photo is called abnormal until more of {judge.normal!r} are taught")
     if as_json:
-        click.echo(json.dumps([*map(_as_json, answers, judgements)], indent=2))
+        click.echo(json.dumps([*map(partial(_as_json, judge), answers, judgements)], indent=2))
     elif answers:
         terminal.show_table(_as_table(answers, judgements))
+        if maps:
+            terminal.say(f"The heat maps are in {maps}")
         if not judge.model.frozen:
             terminal.say(terminal.NO_UNKNOWN, "dim")
     if not paths:
@@ -92,17 +109,31 @@ def _is_video(path: Path) -> bool:
 
 
 def _answers(
-    path: Path, crop: Crop | None, judge: "Judge", top: int, config: PredictConfig
+    path: Path,
+    crop: Crop | None,
+    judge: "Judge",
+    top: int,
+    maps: Path | None,
+    config: PredictConfig,
 ) -> Iterator[Answer]:
     from onstream.inputs import to_pixels
+    from onstream.overlays import write_overlay
+    from onstream_core.doubt.normality import advice_on_size
     from onstream_producer.cameras.files import selected_frames
     from onstream_producer.cameras.sources import Source
     from onstream_producer.readers.files import printable
 
     def answer(seconds: float | None, image: Path | bytes) -> Answer:
-        outputs = judge.model.run(to_pixels(image, judge.model.size, config.limits)[None])
-        guesses = judge.model.likeliest(outputs.probabilities[0], top)
-        return Answer(printable(str(path)), seconds, guesses, judge.look(outputs)[0])
+        model, limits, advice, map_file = judge.model, config.limits, None, None
+        outputs = model.run((pixels := to_pixels(image, model.size, limits))[None])
+        file = image if isinstance(image, bytes) else image.expanduser().read_bytes()
+        if judge.normal is not None:
+            advice = advice_on_size(max(dimensions(file)), model.size)
+        if maps:
+            stem = path.stem if seconds is None else f"{path.stem}-{seconds:.1f}s"
+            map_file = write_overlay(maps.expanduser(), stem, file, judge.heat(pixels), limits)
+        guesses, (seen,) = model.likeliest(outputs.probabilities[0], top), judge.look(outputs)
+        return Answer(printable(str(path)), seconds, guesses, seen, advice, map_file)
 
     if _is_video(path):
         source = Source.of_file(path)
@@ -121,8 +152,9 @@ def _judged(answers: list[Answer], judge: "Judge") -> list["Judgement"]:
     return judgements
 
 
-def _as_json(answer: Answer, judgement: "Judgement") -> dict[str, object]:
-    file, seconds, guesses, _ = answer
+def _as_json(judge: "Judge", answer: Answer, judgement: "Judgement") -> dict[str, object]:
+    file, seconds, guesses, *_ = answer
+    inspected = {"abnormal": judgement.abnormal, "abnormality": judgement.abnormality}
     return {
         "file": file,
         **({} if seconds is None else {"seconds": round(seconds, 3)}),
@@ -131,15 +163,18 @@ def _as_json(answer: Answer, judgement: "Judgement") -> dict[str, object]:
         "verdict": judgement.verdict,
         "novelty": judgement.novelty,
         "top": [{"label": label, "probability": chance} for label, chance in guesses],
+        **({} if judge.normal is None else inspected),
+        **({"map_file": str(answer.map_file)} if answer.map_file else {}),
     }
 
 
 def _as_table(answers: list[Answer], judgements: list["Judgement"]) -> Table:
     confidence = Column("Confidence", justify="right")
     table = Table("File", "Label", confidence, "Verdict", "Or", box=box.SIMPLE_HEAD)
-    for (file, seconds, guesses, _), judgement in zip(answers, judgements, strict=True):
+    for (file, seconds, guesses, *_), judgement in zip(answers, judgements, strict=True):
         (label, chance), *others = guesses
         where = file if seconds is None else f"{file} at {seconds:.1f} s"
         rest = ", ".join(f"{other} {share:.0%}" for other, share in others)
-        table.add_row(*map(Text, (where, label, f"{chance:.0%}", judgement.verdict, rest)))
+        verdict = "abnormal" if judgement.abnormal else judgement.verdict
+        table.add_row(*map(Text, (where, label, f"{chance:.0%}", verdict, rest)))
     return table

@@ -23,6 +23,7 @@ from onstream.cli.options import given_path, of_one_classifier
 from onstream_core.doubt import copies
 
 if TYPE_CHECKING:
+    from onstream_core.doubt.inspection import Inspection
     from onstream_core.doubt.report import ModelReport
 
 LISTED = 10  # lines of each list; --json gives them all
@@ -37,6 +38,7 @@ LISTED = 10  # lines of each list; --json gives them all
 @of_one_classifier(JudgingConfig)
 def report(config: JudgingConfig, test: Path | None, as_json: bool, own_method: str | None) -> None:
     """Say how accurate the model in --state is, and which classes need work."""
+    from onstream_core.doubt.inspection import Inspection
     from onstream_core.doubt.report import ModelReport
 
     snapshot, counts = latest_snapshot(config, own_method), late_labels(config)
@@ -49,18 +51,21 @@ def report(config: JudgingConfig, test: Path | None, as_json: bool, own_method: 
 
         photos = {entry.name: entry.photos for entry in found.classes}
         trained_on = set(assessment.trained_on.tolist() if assessment else ())
-        scored, copy_ids = score_on_folder(
-            snapshot.model, photos, trained_on, aliases(config), test, config.limits
+        scored, tested, copy_ids = score_on_folder(
+            judge, photos, trained_on, aliases(config), test, config.limits
         )
         estimates = tuple(dict.fromkeys(filter(None, (scored.accuracy, *found.estimates))))
         scored = replace(scored, progress=found.progress, typos=found.typos)
         found = replace(found, **vars(scored), estimates=estimates)
+        found = replace(found, inspection=Inspection.of_judge(judge, tested))
     if found.copies:
         terminal.warn(copies.describe(copy_ids, found.copies))
     if as_json:
         click.echo(msgspec.json.format(msgspec.json.encode(found)))
     else:
         _show_accuracy(found)
+        if found.inspection:
+            _show_inspection(found.inspection)
         _show_classes(found)
         _show_advice(found)
 
@@ -77,6 +82,32 @@ def _show_accuracy(found: "ModelReport") -> None:
     for standing in found.cameras if len(found.cameras) > 1 else ():
         state = standing.accuracy or ("shifted" if standing.shifted else "not known")
         terminal.say(f"    {standing.camera or 'with no camera'}: {state}")
+
+
+def _show_inspection(found: "Inspection") -> None:
+    if needed := found.photos_needed:
+        terminal.say(
+            f"No photo is called abnormal yet: teach {needed} more of {found.normal!r}, "
+            "which show different parts."
+        )
+        return
+    terminal.say(f"False alarms: {found.false_alarms or 'not known'}", "bold")
+    terminal.say(f"Defects missed: {found.missed or 'not known until some are labelled'}", "bold")
+    if needed := found.defects_needed:
+        terminal.say(
+            f"Too few defects are labelled to promise --max-miss {found.max_miss:g}: "
+            f"label about {needed} more, on different parts."
+        )
+    table = Table("--max-miss", "Missed", "False alarms", "", box=box.SIMPLE_HEAD)
+    for point in found.curve:
+        shares = (
+            f"{share.value:.0%} ({share.low:.0%} to {share.high:.0%})" if share else ""
+            for share in (point.missed, point.false_alarms)
+        )
+        note = f"needs {point.defects_needed} more defects" if point.defects_needed else ""
+        table.add_row(f"{point.max_miss or 'default'}", *shares, note)
+    if found.curve:
+        terminal.show_table(table)
 
 
 def _show_classes(found: "ModelReport") -> None:

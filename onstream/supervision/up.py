@@ -22,6 +22,7 @@ from onstream_core.wire.layout import DEFAULT
 from onstream_core.wire.messages import Report, Topic
 from onstream_core.wire.records import normal_form
 from onstream_learner.config.presets import with_preset
+from onstream_learner.config.settings import LearnerSettings
 from onstream_learner.persistence import folder
 from onstream_learner.recovery.files import set_aside_damaged
 from onstream_producer.cameras.publishing import Cameras, say_there_are_none
@@ -109,7 +110,7 @@ def _serve(
     # The API would import torch for its first model. That takes seconds, which a new learner
     # leaves free while it starts. A frozen backbone is served without torch.
     is_new = not folder.has_checkpoint(config.storage.state_folder)
-    if is_new and with_preset(config.given).get("method") != "frozen":
+    if is_new and not LearnerSettings.pick(with_preset(config.given)).has_frozen_backbone:
         import torch  # noqa: F401
 
     serve(config, stop, listener, lambda report: tell(_headline(report)))

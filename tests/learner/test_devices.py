@@ -6,7 +6,8 @@ import torch
 import onstream
 import support
 from onstream_core.errors import SettingError
-from onstream_learner.devices import Cuda, find_device, has_nvidia_card, make_cudnn_exact
+from onstream_learner.devices import Cuda, find_device, make_cudnn_exact
+from onstream_learner.hardware import has_nvidia_card
 from onstream_learner.resolving import describe, resolve
 
 UNSEEN = Cuda(

@@ -43,6 +43,9 @@ class DoubtMetrics(Collector):
         for verdict in Verdict:
             verdicts.add_metric([verdict], self._judges.verdicts[verdict])
         yield verdicts
+        yield CounterMetricFamily(
+            "onstream_abnormal", "Abnormal predictions.", self._judges.abnormal
+        )
         if not self._monitor.has_read_bus:
             return
         counts = self._late_labels.counts()

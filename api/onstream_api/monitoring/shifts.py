@@ -55,16 +55,18 @@ class ShiftWatch:
             )
         for camera in self._shifted - shifted.keys():
             log.warning("%s are like those that were taught again", _photos_of(camera))
-        if shifted.keys() != self._shifted or time.monotonic() - self._saved_at >= SAVE_EVERY:
+        has_news = shifted.keys() != self._shifted or self._judges.max_miss != self._saved.max_miss
+        if has_news or time.monotonic() - self._saved_at >= SAVE_EVERY:
             with suppress(LibraryError):
                 self._save()
         self._shifted = {*shifted}
         return report
 
     def _save(self) -> None:
-        precision, summaries = self._judges.target_precision, self._judges.cameras.summaries()
-        if (served := Served(precision, summaries)) != self._saved:
-            write_served(require(self._library), precision, summaries)
+        judges = self._judges
+        served = Served(judges.target_precision, judges.cameras.summaries(), judges.max_miss)
+        if served != self._saved:
+            write_served(require(self._library), served)
         self._saved, self._saved_at = served, time.monotonic()
         self.recall()
 

@@ -28,7 +28,9 @@ MAX_VIEWS = MAX_SENSORS + 32
 SAVE_EVERY = 600
 ANSWER_FOR = 0.1  # at a time, so that new frames do not wait
 REORDERED_WITHIN = 10  # Partitions can deliver one camera's frames out of order.
-NO_ANSWER = dict.fromkeys(["label", "confidence", "verdict", "novelty", "model_version"])
+NO_ANSWER = dict.fromkeys(
+    ["label", "confidence", "verdict", "novelty", "abnormal", "abnormality", "model_version"]
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,7 +116,7 @@ class Views:
         if not serving:
             return blank
         judge, model, features = serving.judge, serving.judge.model, seen.features
-        lasts = model.frozen and seen.space == judge.space
+        lasts = model.frozen and not model.uses_patches and seen.space == judge.space
         if lasts and features is not None and len(features) == model.width:
             outputs = Outputs(model.classify(features[None]), features[None])
         else:
@@ -124,13 +126,15 @@ class Views:
                 return replace(blank, image=b"")
         ((label, confidence),) = model.likeliest(outputs.probabilities[0], 1)
         camera, (sighting,) = str(seen.answer.camera), judge.look(outputs)
-        verdict, novelty, _, distance = self._judges.cameras.verdict(camera, judge, sighting)
+        judgement = self._judges.cameras.verdict(camera, judge, sighting)
         answer = msgspec.structs.replace(
             seen.answer,
             label=label,
             confidence=confidence,
-            verdict=verdict,
-            novelty=novelty,
+            verdict=judgement.verdict,
+            novelty=judgement.novelty,
+            abnormal=judgement.abnormal,
+            abnormality=judgement.abnormality,
             model_version=serving.version,
         )
-        return Seen(answer, seen.image, judge.space, outputs.features[0], distance)
+        return Seen(answer, seen.image, judge.space, outputs.features[0], judgement.distance)

@@ -50,7 +50,9 @@ class Photo:
         if given := prediction.details:
             with suppress(ValueError):
                 verdict, features = Verdict(given.verdict), np.frombuffer(given.features, "<f2")
-                photo.judgement = Judgement(verdict, given.novelty, given.margin, given.distance)
+                photo.judgement = Judgement(
+                    verdict, given.novelty, given.margin, given.distance, given.abnormality
+                )
                 photo.top, photo.space = given.top, given.space
                 photo.features = np.nan_to_num(features)
                 if given.space == pixel_features.SPACE:
@@ -122,6 +124,7 @@ class Pool:
                 to_pool[:, self.remove(leaving.id)] = 1
                 evicted.append(leaving)
             gap = max(min(float(to_pool[n].min()), photo.judgement.distance), sketches.SAME)
+            gap = 1 if photo.judgement.abnormal else gap
             slot = self._put(photo, new[n], claim=np.log2(gap) + photo.time / HALF_LIFE)
             to_pool[:, slot] = to_new[:, n]
         return evicted
@@ -143,22 +146,27 @@ class Pool:
     def copies(self, photo: Photo, distances: Floats, copy_distance: float) -> Slots:
         """The slots of its near-copies. `copy_distance` is that of a model's features."""
         if (own := photo.thumbnail) is None:
-            return np.flatnonzero(distances <= copy_distance)
+            near = np.flatnonzero(distances <= copy_distance).tolist()
+            # A small defect hardly moves the features of the whole photo.
+            abnormal = photo.judgement.abnormal
+            alike = [n for n in near if self.photos[n].judgement.abnormal == abnormal]
+            return np.array(alike, np.intp)
         near = np.flatnonzero(distances <= pixel_features.COPY_DISTANCE).tolist()
         others = ((slot, self.photos[slot].thumbnail) for slot in near)
         alike = [slot for slot, other in others if pixel_features.are_alike(own, other)]
         return np.array(alike, np.intp)
 
     def most_varied(self, names: Collection[str], count: int) -> list[str]:
-        """One audit among these, if there is any, and then the least like all the rest."""
+        """One audit among these, if there is any, then abnormal ones, then the most unusual."""
         slots = np.array([self.slots[name] for name in sorted(names)])
         points, rest = self.sketches[slots], np.delete(self.sketches[: self._used], slots, 0)
         gaps = sketches.distances(points, rest).min(1, initial=1)
         chosen, audits = [], np.flatnonzero(self.is_audit[slots])
+        urgency = np.array([bool(self.photos[slot].judgement.abnormal) for slot in slots])
         for n in range(min(count, len(slots))):
-            best = audits[0] if len(audits) and not n else gaps.argmax()
+            best = audits[0] if len(audits) and not n else (gaps + urgency).argmax()
             gaps = np.minimum(gaps, sketches.distances(points[[best]], points)[0])
-            gaps[best] = -1
+            gaps[best] = -2
             chosen.append(self.photos[slots[best]].id)
         return chosen
 

@@ -95,7 +95,10 @@ class ReviewQueue:
             items = [
                 *islice(ranking.items(intake.done, self._draw(), audits_only=audits_only), limit)
             ]
-            self._judge_again([item.photo for item in items])
+            self._judge_again(shown := [item.photo for item in items])
+            deadline = time.monotonic() + 3 * CATCH_UP_FOR
+            while self._look_at_one(shown) and time.monotonic() < deadline:
+                pass
             news = {
                 photo: reason
                 for item in items
@@ -160,11 +163,11 @@ class ReviewQueue:
         """Do a little of what is due. Returns whether there was anything."""
         if bool(self._intake.take_frames()) | self._intake.take_predictions():
             return True
-        return self._is_in_use() and (self._judge_again([*self._pool]) or self._guess_one())
+        return self._is_in_use() and (self._judge_again([*self._pool]) or self._look_at_one())
 
     def _judge_again(self, photos: list[Photo]) -> bool:
-        """Renew some guesses with the model in service. Only a frozen backbone's features last."""
-        if not ((judge := self._judge()) and judge.model.frozen):
+        """Renew some guesses from their features, which last only with a frozen backbone."""
+        if not ((judge := self._judge()) and judge.model.frozen and not judge.model.uses_patches):
             return False
         stale = (p for p in photos if p.judged_by is not judge.token and p.space == judge.space)
         if not (batch := [*islice(stale, JUDGED_AT_ONCE)]):
@@ -174,26 +177,44 @@ class ReviewQueue:
         # Any client can write to the topic, so the features may not fit the model.
         if batch := [photo for photo in batch if len(photo.features) == judge.model.width]:
             features = np.stack([photo.features for photo in batch]).astype(np.float32)
-            outputs = Outputs(judge.model.classify(features), features)
-            for photo, row, seen in zip(batch, outputs[0], judge.look(outputs), strict=True):
-                photo.top = judge.model.likeliest(row, GUESSES)
-                photo.judgement = self._cameras.verdict(photo.camera, judge, seen)
+            self._renew(batch, judge, Outputs(judge.model.classify(features), features))
         return True
 
-    def _guess_one(self) -> bool:
-        """Run the model on a photo that came before any, so that doubt ranks it from now on."""
-        photo = next((p for p in self._pool if p.space == pixel_features.SPACE), None)
-        if not (photo and (judge := self._judge())):
+    def _look_at_one(self, photos: list[Photo] | None = None) -> bool:
+        """Run the model on a photo whose features will not do, such as one that came before any."""
+        if not (judge := self._judge()):
             return False
-        photo.space = ""  # If it cannot be decoded at the model's size, it stays without a guess.
-        with suppress(SampleError):
-            pixels = images.decode(self.image(photo.id) or b"", judge.model.size, self._limits)
-            outputs = judge.model.run(pixels[None])
-            photo.space, photo.features = judge.space, outputs.features[0].astype(np.float16)
-            photo.top = judge.model.likeliest(outputs.probabilities[0], GUESSES)
-            photo.judgement = self._cameras.verdict(photo.camera, judge, judge.look(outputs)[0])
-            photo.judged_by = judge.token
+        model = judge.model
+
+        def is_due(photo: Photo) -> bool:
+            if photo.judged_by is judge.token or not photo.space:
+                return False
+            is_foreign = (
+                photo.space != judge.space if model.frozen else photo.space == pixel_features.SPACE
+            )
+            return is_foreign or model.uses_patches
+
+        def urgency(photo: Photo) -> float:
+            return 2 if photo.judgement.abnormality is None else photo.judgement.abnormality
+
+        due = filter(is_due, self._pool if photos is None else photos)
+        if not (photo := max(due, key=urgency, default=None)):
+            return False
+        try:
+            pixels = images.decode(self.image(photo.id) or b"", model.size, self._limits)
+        except SampleError:
+            photo.space = ""  # It keeps what it has.
+            return True
+        outputs = model.run(pixels[None])
+        photo.space, photo.features = judge.space, outputs.features[0].astype(np.float16)
+        self._pool.sketches[self._pool.slots[photo.id]] = photo.sketch()
+        self._renew([photo], judge, outputs)
         return True
+
+    def _renew(self, photos: list[Photo], judge: Judge, outputs: Outputs) -> None:
+        for photo, row, seen in zip(photos, outputs[0], judge.look(outputs), strict=True):
+            photo.top, photo.judged_by = judge.model.likeliest(row, GUESSES), judge.token
+            photo.judgement = self._cameras.verdict(photo.camera, judge, seen)
 
     def _draw(self) -> Callable[[Photo], bool]:
         """Which photos are better drawn at random than ranked."""

@@ -48,8 +48,18 @@ class Ranking:
     ) -> Iterator[Item]:
         """Best first. Counting the `done` photos before these, every tenth one is an audit.
 
-        Before those come all the photos for which `is_drawn` holds, as audits in a random order.
+        Before those come the abnormal photos, and then all for which `is_drawn` holds, as audits
+        in a random order.
         """
+        photos = self._pool.photos
+        abnormal = [slot for slot in self._free.tolist() if photos[slot].judgement.abnormal]
+        abnormal.sort(key=lambda slot: photos[slot].judgement.abnormality or 0, reverse=True)
+        for slot in () if audits_only else abnormal:
+            if self._is_open[slot]:
+                item = self._take(slot)
+                # Audits that left out the abnormal photos would flatter the model.
+                counts = item.photo.was_answered and is_drawn(item.photo)
+                yield item._replace(reason=Reason.AUDIT) if counts else item
         for slot in self._free.tolist():
             if (
                 self._is_open[slot]

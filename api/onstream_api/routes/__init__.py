@@ -11,6 +11,7 @@ from onstream_api.routes import (
     classifiers,
     corrections,
     images,
+    maps,
     models,
     review,
     samples,
@@ -21,6 +22,7 @@ from onstream_api.routes import (
 DEPLOYMENT_ROUTERS = (classifiers.create_router, sensors.create_router)
 ROUTERS = (
     images.create_router,
+    maps.create_router,
     answers.create_router,
     review.create_router,
     samples.create_router,

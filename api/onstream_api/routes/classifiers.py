@@ -4,21 +4,29 @@ from functools import partial
 
 from anyio import to_thread
 from fastapi import APIRouter, Depends, Request
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 from pydantic import BaseModel, Field
 
 from onstream_api.deployment import Deployment
 from onstream_api.http import bodies
 from onstream_api.routes.schemas import Probe
 from onstream_core.actions import arranging
-from onstream_core.errors import StateError
+from onstream_core.doubt.settings import VerdictSettings
+from onstream_core.errors import ConflictError, SampleError, SettingError, StateError
 from onstream_core.wire.layout import DEFAULT, Layout
-from onstream_core.wire.records import normal_form
+from onstream_core.wire.records import clean_label, normal_form
 
 METHODS = ["GET", "POST", "PUT", "DELETE"]
 
 
-class NewClassifier(Struct):
+class Choices(Struct, kw_only=True):
+    """What is left out stays as it is. Null turns it off."""
+
+    normal: str | UnsetType | None = UNSET
+    max_miss: float | UnsetType | None = UNSET
+
+
+class NewClassifier(Choices):
     name: str
 
 
@@ -27,6 +35,8 @@ class Classifier(BaseModel):
     classes: list[str]
     review_waiting: int
     sensors: list[str]
+    normal: str | None = Field(description="The class of good parts.")
+    max_miss: float | None = Field(description="The share of defects that may pass as normal.")
     topic_prefix: str = Field(description="Of its topics on Kafka.")
 
 
@@ -36,13 +46,35 @@ def create_router(deployment: Deployment) -> APIRouter:
 
     def describe(name: str, layout: Layout) -> Classifier:
         context = deployment.contexts.get(name)
+        judge, its_id = context and context.judge_in_service(), layout.id_of(name)
         return Classifier(
+            normal=layout.normals.get(its_id, judge.normal if judge else None),
+            max_miss=context.judges.max_miss if context else None,
             name=name,
             classes=[each.name for each in context.monitor.report.classes] if context else [],
             review_waiting=len(context.review) if context else 0,
             sensors=sorted(n for n, sensor in layout.sensors.items() if sensor.classifier == name),
-            topic_prefix=deployment.config.of_classifier(layout.id_of(name)).storage.topic_prefix,
+            topic_prefix=deployment.config.of_classifier(its_id).storage.topic_prefix,
         )
+
+    def choosing(name: str, given: Choices) -> arranging.Edit:
+        normal, max_miss = given.normal, given.max_miss
+        if isinstance(normal, str):
+            normal = clean_label(normal, default.limits)
+        if isinstance(max_miss, float):
+            try:
+                VerdictSettings(max_miss=max_miss)
+            except SettingError as error:
+                raise SampleError(str(error)) from None
+
+        def edit(layout: Layout) -> Layout:
+            if normal is not UNSET:
+                layout = arranging.choose_normal(name, normal, layout)
+            return (
+                layout if max_miss is UNSET else arranging.choose_max_miss(name, max_miss, layout)
+            )
+
+        return edit
 
     @router.get("/classifiers")
     def classifiers() -> list[Classifier]:
@@ -60,13 +92,29 @@ def create_router(deployment: Deployment) -> APIRouter:
         """Make a classifier, with its own classes, library, review queue and models."""
         given = await default.bodies.json(request, NewClassifier)
         name = arranging.checked_name(given.name, "classifier")
-        layout = await to_thread.run_sync(deployment.edit, partial(arranging.add_classifier, name))
+        choose, add = choosing(name, given), partial(arranging.add_classifier, name)
+        layout = await to_thread.run_sync(deployment.edit, lambda old: choose(add(old)))
         await deployment.context_of(name)
         return await to_thread.run_sync(describe, name, layout)
 
     @router.get("/classifiers/{name}")
     def classifier(name: str) -> Classifier:
         return describe(normal_form(name), deployment.layout)
+
+    @router.put(
+        "/classifiers/{name}", dependencies=guarded, openapi_extra=bodies.json_schema(Choices)
+    )
+    async def choose(request: Request, name: str) -> Classifier:
+        """Set `normal` or `max_miss`. With another normal class, the library is relearned."""
+        given, name = await default.bodies.json(request, Choices), normal_form(name)
+        context = deployment.contexts.get(name)
+        if given.normal and context and (judge := context.judge_in_service()):
+            if not context.library:
+                raise ConflictError("relearning needs the library, which is off: use --normal")
+            if not judge.model.frozen:
+                raise ConflictError("a normal class needs preset pretrained: --relearn with that")
+        layout = await to_thread.run_sync(deployment.edit, choosing(name, given))
+        return await to_thread.run_sync(describe, name, layout)
 
     @router.delete("/classifiers/{name}", dependencies=guarded)
     def delete(name: str) -> Probe:

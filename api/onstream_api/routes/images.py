@@ -15,11 +15,13 @@ from onstream_api.routes.schemas import (
     Prediction,
     SplitName,
     Written,
+    as_rows,
     write_route,
 )
 from onstream_api.waiting import ActionId, Wait, refusing_as_the_learner
 from onstream_core import images
 from onstream_core.actions.teaching import teach
+from onstream_core.doubt.normality import advice_on_size
 from onstream_core.wire import feedback as records
 from onstream_core.wire.records import (
     Sample,
@@ -55,7 +57,7 @@ def create_router(context: Context) -> APIRouter:
 
         return await asyncio.wrap_future(decoders.submit(make_sample))
 
-    @router.post("/predict", openapi_extra=bodies.IMAGE_SCHEMA)
+    @router.post("/predict", openapi_extra=bodies.IMAGE_SCHEMA, response_model_exclude_unset=True)
     async def predict(
         request: Request,
         given_id: Id = None,
@@ -64,6 +66,7 @@ def create_router(context: Context) -> APIRouter:
         camera: Annotated[
             str, Query(description="Where it comes from: each is judged apart.")
         ] = "",
+        with_map: Annotated[bool, Query(alias="map", description="Add a heat map.")] = False,
     ) -> Prediction:
         """Classify an image with the model being served. Recording it needs the token, if any."""
         camera = camera and clean_name(camera, "camera's name", limits)
@@ -84,7 +87,7 @@ def create_router(context: Context) -> APIRouter:
             context.recorder.add(
                 name, data, result.pixels, label, snapshot.version, details, camera
             )
-        return Prediction(
+        reply = Prediction(
             id=name,
             label=label,
             confidence=confidence,
@@ -94,6 +97,15 @@ def create_router(context: Context) -> APIRouter:
             model_version=snapshot.version,
             samples_seen=snapshot.samples_seen,
         )
+        if judge.normal is not None:
+            reply.abnormal, reply.abnormality = judgement.abnormal, judgement.abnormality
+            if advice := advice_on_size(max(images.dimensions(data)), judge.model.size):
+                reply.advice = advice
+        if with_map:
+            reply.map = as_rows(
+                await asyncio.wrap_future(decoders.submit(judge.heat, result.pixels))
+            )
+        return reply
 
     @router.post("/preview", dependencies=guarded, openapi_extra=bodies.IMAGE_SCHEMA, **JPEG_ROUTE)
     async def preview(request: Request) -> Response:

@@ -59,6 +59,7 @@ def create_router(context: Context) -> APIRouter:
                 reason=reason,
                 similar=[copy.id for copy in similar],
                 verdict=photo.judgement.verdict,
+                abnormal=photo.judgement.abnormal,
                 time=photo.time,
             )
 

@@ -10,6 +10,7 @@ from pydantic import BaseModel, BeforeValidator, Field
 from onstream_core.doubt.accuracy import Accuracy
 from onstream_core.doubt.verdicts import Verdict
 from onstream_core.library.rows import Kind
+from onstream_core.networks.model import Floats
 from onstream_core.wire.feedback import Reason
 from onstream_core.wire.records import Split
 
@@ -52,6 +53,17 @@ class Prediction(BaseModel):
     top: list[Guess]
     model_version: int
     samples_seen: int = Field(description="Samples learned by the model that answered.")
+    abnormal: bool | None = Field(
+        default=None, description="Only with a normal class. Null until that has enough photos."
+    )
+    abnormality: float | None = Field(default=None, description="From 0 to 1; abnormal above 0.5.")
+    advice: str | None = Field(default=None, description="If the image is too large to inspect.")
+    map: list[list[float]] | None = Field(default=None, description="As from /maps/{id}.")
+
+
+class HeatMap(BaseModel):
+    map: list[list[float]] = Field(description="Rows from 0 to 1, over the whole upright image.")
+    shows: Literal["abnormality", "evidence"] = Field(description="Evidence is for the label.")
 
 
 class ReviewItem(BaseModel):
@@ -61,6 +73,7 @@ class ReviewItem(BaseModel):
     reason: Reason
     similar: list[str] = Field(description="The ids of its near-copies.")
     verdict: Verdict
+    abnormal: bool | None = Field(description="Null without a normal class.")
     time: float = Field(description="When it was predicted, in Unix seconds.")
 
 
@@ -245,6 +258,11 @@ class Probe(BaseModel):
 
 class Problem(BaseModel):
     detail: str = Field(description="One line that names the cause and the fix.")
+
+
+def as_rows(heat: Floats) -> list[list[float]]:
+    rows: list[list[float]] = heat.astype(float).round(4).tolist()
+    return rows
 
 
 def data_url(jpeg: bytes) -> str:

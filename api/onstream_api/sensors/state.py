@@ -34,7 +34,7 @@ class Reading(NamedTuple):
         """`distance` is to the nearest of the `taught` photos."""
         verdict = answer.verdict
         is_near = (answer.novelty or 0) < CLEARLY_NOVEL and distance < NEAR
-        if verdict == Verdict.UNKNOWN and is_near and taught >= MANY_TAUGHT:
+        if verdict == Verdict.UNKNOWN and is_near and taught >= MANY_TAUGHT and not answer.abnormal:
             verdict = Verdict.UNSURE
         is_known = answer.label is not None and verdict != Verdict.UNKNOWN
         return cls(state_of(str(answer.label)) if is_known else UNKNOWN, verdict, answer.time)

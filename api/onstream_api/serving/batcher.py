@@ -33,7 +33,9 @@ class Result(NamedTuple):
 
     def details(self, space: str) -> Details:
         features = self.features.astype("<f2").tobytes()
-        return Details(*self.judgement, self.likeliest[:GUESSES], space, features)
+        verdict, novelty, margin, distance, abnormality = self.judgement
+        top = self.likeliest[:GUESSES]
+        return Details(verdict, novelty, margin, distance, top, space, features, abnormality)
 
 
 class Job(NamedTuple):
@@ -127,7 +129,7 @@ class Batcher:
             outputs = model.run(np.stack([*decoded.values()]))
             cameras = [batch[n].camera for n in decoded]
             judgements = self._judges.answer(batch[-1].judge, outputs, cameras)
-            for n, row, features, judgement in zip(decoded, *outputs, judgements, strict=True):
+            for n, row, features, judgement in zip(decoded, *outputs[:2], judgements, strict=True):
                 likeliest = model.likeliest(row, batch[n].top)
                 outcomes[n] = Result(decoded[n], likeliest, features, judgement)
         return [outcomes[n] for n in range(len(batch))]

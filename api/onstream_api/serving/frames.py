@@ -154,7 +154,7 @@ class FrameAnswerer:
         model = serving.judge.model
         outputs = model.run(pixels)
         judgements = self._judges.answer(serving.judge, outputs, [frame.camera for frame in frames])
-        for image, row, features, judgement in zip(pixels, *outputs, judgements, strict=True):
+        for image, row, features, judgement in zip(pixels, *outputs[:2], judgements, strict=True):
             yield Result(image, model.likeliest(row, feedback.GUESSES), features, judgement)
 
     def _record(self, frame: Frame, result: Result, serving: Serving | None) -> Record:

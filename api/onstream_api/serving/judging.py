@@ -15,18 +15,25 @@ from onstream_core.wire.tally import Audit
 class Judges:
     """Any thread may use it."""
 
-    def __init__(self, target_precision: float) -> None:
+    def __init__(self, target_precision: float, max_miss: float | None = None) -> None:
+        self.max_miss = max_miss  # A person may change it at any time.
         self.target_precision, self.cameras = target_precision, Cameras()
         self.verdicts = Counter[Verdict]()  # of the predictions that this process has made
+        self.abnormal = 0  # of those
         self._cached: tuple[Snapshot, Sequence[Audit], Judge] | None = None
         self._strangers = Traffic()
         self._counting = threading.Lock()
 
     def of(self, snapshot: Snapshot, audits: Sequence[Audit]) -> Judge:
-        """A new judge is made only for a new snapshot or new audits."""
-        cached = self._cached
-        if not (cached and cached[0] is snapshot and cached[1] is audits):
-            judge = Judge(snapshot.model, snapshot.assessment, self.target_precision, audits)
+        """A new judge is made only for a new snapshot, new audits or a new `max_miss`."""
+        cached, max_miss = self._cached, self.max_miss
+        if (
+            not (cached and cached[0] is snapshot and cached[1] is audits)
+            or cached[2].max_miss != max_miss
+        ):
+            judge = Judge(
+                snapshot.model, snapshot.assessment, self.target_precision, audits, max_miss
+            )
             cached = self._cached = snapshot, audits, judge
         return cached[2]
 
@@ -40,4 +47,5 @@ class Judges:
             judgements.append(traffic.answer(judge, seen, now))
         with self._counting:
             self.verdicts.update(judgement.verdict for judgement in judgements)
+            self.abnormal += sum(bool(judgement.abnormal) for judgement in judgements)
         return judgements

@@ -91,7 +91,18 @@ def delete_classifier(name: str, layout: Layout) -> Layout:
     if users := [each for each, sensor in layout.sensors.items() if sensor.classifier == name]:
         raise ConflictError(f"the sensor {users[0]!r} uses {name!r}: first change or delete it")
     rest = {other: its_id for other, its_id in layout.classifiers.items() if other != name}
-    return replace(layout, classifiers=rest, deleted=(*layout.deleted, gone))
+    normals = {its_id: label for its_id, label in layout.normals.items() if its_id != gone}
+    misses = {its_id: share for its_id, share in layout.max_misses.items() if its_id != gone}
+    layout = replace(layout, classifiers=rest, normals=normals, max_misses=misses)
+    return replace(layout, deleted=(*layout.deleted, gone))
+
+
+def choose_normal(name: str, label: str | None, layout: Layout) -> Layout:
+    return replace(layout, normals=layout.normals | {layout.id_of(name): label})
+
+
+def choose_max_miss(name: str, share: float | None, layout: Layout) -> Layout:
+    return replace(layout, max_misses=layout.max_misses | {layout.id_of(name): share})
 
 
 def strike_off(its_id: str, layout: Layout) -> Layout:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onstream_core.doubt.findings import Findings
+from onstream_core.doubt.normality import Detector, Scored
 from onstream_core.doubt.trials import Trials
 from onstream_core.networks.model import Floats
 
@@ -40,6 +41,8 @@ class Notes(msgspec.Struct, frozen=True):
     findings: Findings
     suspects: tuple[Suspect, ...]  # most suspect first
     copies: tuple[str, ...] = ()  # the first ids of those that `findings.copies` counts
+    normal: str | None = None  # the class of good parts
+    normal_needed: int = 0  # more photos of it, before there is a detector
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +53,8 @@ class Assessment:
     probe: Probe | None  # It gives the margins. Without one, the model's probabilities do.
     # The fingerprints of the photos that the model has learned.
     trained_on: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
+    detector: Detector | None = None
+    scored: Scored | None = None  # by the detector
 
     def pack(self) -> dict[str, Any]:
         return {
@@ -58,6 +63,8 @@ class Assessment:
             "trials": self.trials and self.trials._asdict(),
             "probe": self.probe and self.probe._asdict(),
             "trained_on": self.trained_on,
+            "detector": self.detector and self.detector._asdict(),
+            "scored": self.scored and self.scored._asdict(),
         }
 
     @classmethod
@@ -68,6 +75,8 @@ class Assessment:
             Trials(**tree["trials"]) if "reach" in (tree["trials"] or ()) else None,
             tree["probe"] and Probe(**tree["probe"]),
             tree.get("trained_on", np.empty(0, np.int64)),
+            Detector(**tree["detector"]) if tree.get("detector") else None,
+            Scored(**tree["scored"]) if tree.get("scored") else None,
         )
 
 

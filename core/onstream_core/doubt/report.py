@@ -5,6 +5,7 @@ from typing import Self
 
 from onstream_core.doubt.accuracy import Accuracy, Source, if_telling
 from onstream_core.doubt.findings import Findings
+from onstream_core.doubt.inspection import Inspection
 from onstream_core.doubt.traffic import Cameras, Standing
 from onstream_core.doubt.verdicts import Judge
 from onstream_core.wire.tally import Counts
@@ -22,6 +23,7 @@ class ModelReport(Findings):
     shifted: bool
     labels_needed: int
     cameras: tuple[Standing, ...]
+    inspection: Inspection | None = None  # only with a normal class
 
     @classmethod
     def on(cls, judge: Judge, version: int | None, counts: Counts, cameras: Cameras) -> Self:
@@ -41,6 +43,7 @@ class ModelReport(Findings):
             shifted=shifted,
             labels_needed=sum(each.labels_needed for each in standings),
             cameras=tuple(standings),
+            inspection=Inspection.of_judge(judge),
         )
 
 

@@ -9,3 +9,11 @@ class VerdictSettings(Settings):
     target_precision: float = setting(
         0.95, "The share of `sure` answers that must be right.", low=0.5, high=0.999, flag=True
     )
+    max_miss: float | None = setting(
+        None,
+        "With a normal class: the share of defects that may pass as normal. "
+        "Default: whatever 5% of false alarms gives.",
+        low=0.001,
+        high=0.5,
+        flag=True,
+    )

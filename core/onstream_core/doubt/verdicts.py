@@ -11,8 +11,10 @@ import numpy as np
 from onstream_core.doubt import sketches
 from onstream_core.doubt.assessment import Assessment, leads, strangeness
 from onstream_core.doubt.findings import Findings
+from onstream_core.doubt.normality import abnormality
 from onstream_core.doubt.precision import Promise
 from onstream_core.doubt.trials import Numbers
+from onstream_core.images import Pixels
 from onstream_core.networks.model import Floats, Model, Outputs
 from onstream_core.wire.tally import Audit
 
@@ -33,6 +35,11 @@ class Judgement(NamedTuple):
     novelty: float  # from 0 to 1
     margin: float  # the answer's lead over the next class, from 0 to 1
     distance: float  # to the nearest photo that was taught
+    abnormality: float | None = None  # from 0 to 1, if there is a normal class with enough photos
+
+    @property
+    def abnormal(self) -> bool | None:
+        return None if self.abnormality is None else self.abnormality > UNDECIDED
 
 
 NO_EVIDENCE = Judgement(Verdict.UNSURE, UNDECIDED, 0.0, 1.0)
@@ -52,6 +59,7 @@ class Sighting(NamedTuple):
     margin: float
     sketch: Floats
     place: Place
+    abnormality: float | None = None
 
 
 class Judge:
@@ -63,6 +71,7 @@ class Judge:
         assessment: Assessment | None,
         target_precision: float,
         audits: Sequence[Audit] = (),
+        max_miss: float | None = None,
     ) -> None:
         self.model, self.assessment, self.space = model, assessment, sketches.space_of(model)
         self.promise = Promise(target_precision)
@@ -82,15 +91,30 @@ class Judge:
         self._familiar_within = float(np.quantile(known, FAMILIAR)) if len(known) else 0.0
         index = {name: n for n, name in enumerate(self.classes)}
         self._columns = np.array([index.get(name, -1) for name in model.classes])
+        self.normal, self.max_miss = assessment.notes.normal if assessment else None, max_miss
+        self.detector = assessment.detector if assessment else None
+        scored = assessment.scored if assessment else None
+        self.threshold = scored.threshold(max_miss) if scored else math.inf
 
     def look(self, outputs: Outputs) -> list[Sighting]:
-        probabilities, features = outputs
+        probabilities, features, patches = outputs
         columns = self._columns[answers := probabilities.argmax(1)]
         probe = self.assessment.probe if self.assessment else None
         lead = leads(probe.scores(features), columns) if probe else leads(probabilities, answers)
         margins = np.where(columns >= 0, lead.clip(0, 1), 0)
         sketched = sketches.sketch(features, self.space)
-        return [*map(Sighting, columns.tolist(), margins.tolist(), sketched, self.place(sketched))]
+        found: list[float | None] = [None] * len(features)
+        if self.detector and patches is not None:
+            found = [abnormality(self.detector.score(each), self.threshold) for each in patches]
+        places = self.place(sketched)
+        return [*map(Sighting, columns.tolist(), margins.tolist(), sketched, places, found)]
+
+    def heat(self, image: Pixels) -> Floats:
+        """Where the image is abnormal or, without a detector, what its answer rests on."""
+        probabilities, _, patches = self.model.run(image[None])
+        if self.detector and patches is not None:
+            return self.detector.heat(patches[0])
+        return self.model.heat(image, int(probabilities.argmax()))
 
     def place(self, sketched: Floats) -> list[Place]:
         keys = np.full((len(sketched), MOST_STAND_INS), -1)
@@ -117,10 +141,15 @@ class Judge:
 
     def verdict(self, seen: Sighting, sure_from: float) -> Judgement:
         novelty = self.novelty(seen.margin, distance := float(seen.place.distances[0]))
-        verdict = Verdict.SURE if seen.margin >= sure_from else Verdict.UNSURE
-        return Judgement(
-            Verdict.UNKNOWN if novelty > UNDECIDED else verdict, novelty, seen.margin, distance
-        )
+        is_sure = seen.margin >= sure_from and novelty <= UNDECIDED
+        if (found := seen.abnormality) is not None:
+            if seen.answer >= 0 and self.classes[seen.answer] == self.normal:
+                novelty = found  # Patches tell better than the whole image whether it fits.
+            else:
+                is_sure &= found > UNDECIDED
+        verdict = Verdict.SURE if is_sure else Verdict.UNSURE
+        verdict = Verdict.UNKNOWN if novelty > UNDECIDED else verdict
+        return Judgement(verdict, novelty, seen.margin, distance, found)
 
 
 def unknown_threshold(scores: Floats) -> float | None:

@@ -16,6 +16,7 @@ FACT = "traffic"
 class Served(msgspec.Struct, frozen=True):
     target_precision: float | None = None  # None if no API has served this state
     summaries: list[Summary] = []
+    max_miss: float | None = None
 
 
 def read_served(library: Library | None) -> Served:
@@ -24,11 +25,11 @@ def read_served(library: Library | None) -> Served:
     return Served()
 
 
-def write_served(library: Library, target_precision: float, summaries: list[Summary]) -> None:
+def write_served(library: Library, served: Served) -> None:
     """Of two replicas' summaries of one camera, the one with the newer photo stays."""
     with writing(library, Limits()) as transaction:
         stored = msgspec.convert(transaction.fact(FACT) or {}, Served).summaries
-        by_time = sorted([*stored, *summaries], key=lambda summary: summary.seen_at)
+        by_time = sorted([*stored, *served.summaries], key=lambda summary: summary.seen_at)
         newest = sorted({s.camera: s for s in by_time}.values(), key=lambda s: s.seen_at)
-        served = Served(target_precision, newest[-MAX_CAMERAS:])
+        served = msgspec.structs.replace(served, summaries=newest[-MAX_CAMERAS:])
         transaction.set_fact(FACT, msgspec.to_builtins(served))

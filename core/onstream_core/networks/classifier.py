@@ -1,6 +1,6 @@
 """The built-in backbones and heads, and the classifier that joins one of each."""
 
-import threading
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Self
@@ -10,14 +10,14 @@ from torch import Tensor, nn
 from torch.nn.utils import skip_init
 
 from onstream_core.networks.features import LayerFeatures
-from onstream_core.networks.pretrained import Blueprint, Pretrained, describe
+from onstream_core.networks.hub import Blueprint, describe
+from onstream_core.networks.model import BUILDING
+from onstream_core.networks.pretrained import Pretrained
 
-MASKED = -1e4  # a logit that acts like −∞ in a softmax, but gives no NaN when multiplied by zero
 # A CPU repacks a convolution's weights for every pass, and does so slowly from channels-last. From
 # this many channels on, that costs more than the layout saves.
 WIDE = 256
-# Held while networks are built, since the threads of a process share torch's global generator.
-BUILDING = threading.RLock()
+ON_PATCHES = "patch tokens of width "
 
 
 def _conv_norm(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> list[nn.Module]:
@@ -69,6 +69,38 @@ BACKBONES: dict[str, Callable[[], tuple[nn.Module, int]]] = {
 }
 
 
+class PatchPooling(nn.Module):
+    """From patch tokens [n, width, rows, columns] to each unit's soft maximum over the patches."""
+
+    UNITS = 64
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.units = nn.Conv2d(width, self.UNITS, 1, bias=False)
+        self.norm = nn.BatchNorm2d(self.UNITS)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        scores: Tensor = self.norm(self.units(tokens)).flatten(2)
+        return scores.logsumexp(2) - math.log(scores.shape[2])
+
+    def folded(self) -> tuple[Tensor, Tensor]:
+        """The weight [units, width] and the bias that give the scores in evaluation mode."""
+        mean, variance = self.norm.running_mean, self.norm.running_var
+        assert mean is not None
+        assert variance is not None
+        scale = self.norm.weight * (variance + self.norm.eps).rsqrt()
+        return self.units.weight.flatten(1) * scale[:, None], self.norm.bias - mean * scale
+
+
+def patch_backbone(width: int) -> str:
+    """The name under which a method builds a `PatchPooling` in the place of a backbone."""
+    return f"{ON_PATCHES}{width}"
+
+
+def input_channels(backbone: str) -> int:
+    return int(backbone.removeprefix(ON_PATCHES)) if backbone.startswith(ON_PATCHES) else 3
+
+
 class ClassMeans(nn.Linear):
     """Scores each class by the cosine to its row, which ranks them as distance to the mean does."""
 
@@ -97,7 +129,7 @@ class Classifier(nn.Module):
     @classmethod
     def initial(cls, name: str, rows: int) -> Self:
         """Build a network to start learning from. Any backbone not built in is pretrained."""
-        if name in BACKBONES:
+        if name in BACKBONES or name.startswith(ON_PATCHES):
             return cls.untrained(name, rows)
         backbone = Pretrained.load(name)
         return cls(name, backbone, nn.Linear(_feature_count(backbone), rows))
@@ -110,6 +142,8 @@ class Classifier(nn.Module):
         with BUILDING:
             if name in BACKBONES:
                 backbone, features = BACKBONES[name]()
+            elif name.startswith(ON_PATCHES):
+                backbone, features = PatchPooling(input_channels(name)), PatchPooling.UNITS
             else:
                 kind = LayerFeatures if blueprint and "layers" in blueprint else Pretrained
                 features = _feature_count(backbone := kind(blueprint or describe(name)))

@@ -1,8 +1,4 @@
-"""The features of a frozen backbone: its output, some of its inner layers, and colour.
-
-A backbone's last layer has learned to ignore colour and texture, which are often all that tells
-two products or two defects apart. Each block of features has length 1, and the head weighs them.
-"""
+"""A frozen backbone's features in torch, as `pooling.py` lays them out."""
 
 import math
 from typing import Self
@@ -10,20 +6,9 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from onstream_core.errors import SettingError
-from onstream_core.networks.pretrained import MEAN, STD, Blueprint, Pretrained
-
-DEPTHS = (0.25, 0.5, 0.75, 1.0)  # of the inner layers, as shares of the backbone's depth
-MAX_INNER_WIDTH = 1536  # Deeper layers are left out beyond this, to keep the head quick.
-FOCUS = 0.45  # the deviation of the bell that pools a layer, where the image spans −1 to 1
-HUES, SATURATIONS, VALUES = 32, 6, 2
-COLOUR_WIDTH = HUES * SATURATIONS * VALUES
-DINOV2_SIZE = 154  # 11 × 11 patches, which take half the time of 16 × 16
-
-
-def default_size(blueprint: Blueprint) -> int:
-    """DINOv2 takes images of any size. Other backbones keep the size they were trained at."""
-    return min(DINOV2_SIZE, blueprint["size"]) if _is_dinov2(blueprint) else blueprint["size"]
+from onstream_core.networks.hub import is_dinov2, wrong_size
+from onstream_core.networks.pooling import HUES, SATURATIONS, VALUES, bell, pooled_layers
+from onstream_core.networks.pretrained import MEAN, STD, Pretrained
 
 
 class LayerFeatures(Pretrained):
@@ -45,16 +30,19 @@ class LayerFeatures(Pretrained):
         return torch.cat(self.blocks(images), 1)
 
     def blocks(self, images: Tensor) -> list[Tensor]:
-        inner: list[Tensor] = []
-        if layers := self.blueprint["layers"]:
-            output, states = self._output_and_layers(images)
-            inner = [pool(states[n]) for n in layers]
+        return self.blocks_and_layers(images)[0]
+
+    def blocks_and_layers(self, images: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+        """Also returns all inner layers as maps [n, channels, h, w], if the backbone shows them."""
+        if chosen := self.blueprint["layers"]:
+            output, layers = self._output_and_layers(images)
         else:
-            output = super().forward(images)
-        if _is_dinov2(self.blueprint):  # Its second half is the mean patch, which `inner` repeats.
+            output, layers = super().forward(images), []
+        if is_dinov2(self.blueprint):  # Its second half is the mean patch, which a layer repeats.
             output = output[:, : output.shape[1] // 2]
+        inner = (pool(layers[n]) for n in chosen)
         blocks = output, *inner, colour_histogram(images * STD + MEAN).sqrt()
-        return [nn.functional.normalize(block) for block in blocks]
+        return [nn.functional.normalize(block) for block in blocks], [*map(_as_map, layers)]
 
     def _output_and_layers(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
         images = images * self.scale + self.shift
@@ -69,18 +57,13 @@ class LayerFeatures(Pretrained):
         try:
             expected = super().forward(self._blank())
         except (ValueError, RuntimeError, AssertionError) as error:
-            raise SettingError(
-                f"{name} cannot take images of {self.blueprint['size']} pixels: "
-                "leave out image_size"
-            ) from error
+            raise wrong_size(name, self.blueprint["size"]) from error
         try:
             output, states = self._output_and_layers(self._blank())
             torch.testing.assert_close(output, expected, rtol=1e-3, atol=1e-3)
-            layers = sorted({math.ceil(depth * len(states)) - 1 for depth in DEPTHS})
-            widths = [pool(states[n]).shape[1] for n in layers]
+            return pooled_layers([pool(state).shape[1] for state in states])
         except Exception:  # This architecture does not show its layers in a form that we know.
             return []
-        return [n for k, n in enumerate(layers) if sum(widths[: k + 1]) <= MAX_INNER_WIDTH]
 
     def _blank(self) -> Tensor:
         side = self.blueprint["size"]
@@ -88,15 +71,18 @@ class LayerFeatures(Pretrained):
 
 
 def pool(layer: Tensor) -> Tensor:
-    """Averages a layer over the image, with most weight on the middle, where the subject is.
+    """Averages a layer over the image, with most weight on the middle."""
+    layer = _as_map(layer)
+    weights: Tensor = layer.new_tensor(bell(*layer.shape[2:]).tolist())
+    return (layer * weights).sum((2, 3))
 
-    Takes a map [n, channels, h, w], or tokens [n, tokens, channels] that end with the patches.
-    """
-    if layer.ndim == 3:
-        side = math.isqrt(layer.shape[1])
-        layer = layer[:, -side * side :].transpose(1, 2).unflatten(2, (side, side))
-    rows, columns = (_bell(length, layer.device) for length in layer.shape[2:])
-    return (layer * (rows[:, None] * columns)).sum((2, 3))
+
+def _as_map(layer: Tensor) -> Tensor:
+    """Takes a map [n, channels, h, w], or tokens [n, tokens, channels] that end with patches."""
+    if layer.ndim != 3:
+        return layer
+    side = math.isqrt(layer.shape[1])
+    return layer[:, -side * side :].transpose(1, 2).unflatten(2, (side, side))
 
 
 def colour_histogram(images: Tensor) -> Tensor:
@@ -123,12 +109,3 @@ def colour_histogram(images: Tensor) -> Tensor:
 
 def _distances(positions: Tensor, bins: int) -> Tensor:
     return (positions[..., None] - torch.arange(bins, device=positions.device)).abs()
-
-
-def _bell(length: int, device: torch.device) -> Tensor:
-    positions = torch.linspace(-1, 1, length, device=device)
-    return (-0.5 * (positions / FOCUS).square()).softmax(0)
-
-
-def _is_dinov2(blueprint: Blueprint) -> bool:
-    return blueprint["config"].get("model_type") in ("dinov2", "dinov2_with_registers")

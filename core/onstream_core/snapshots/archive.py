@@ -2,13 +2,13 @@
 
 An archive is a safetensors file. Each tensor is named by its path in the tree. The metadata holds
 the rest of the tree as JSON, the kind of file, that kind's format version and a checksum. Nothing
-is pickled, so opening a file runs no code. Only `decode` and `load` import torch.
+is pickled, so opening a file runs no code. Tensors come back as NumPy arrays.
 """
 
 import json
 import os
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -43,15 +43,6 @@ def encode(kind: str, tree: dict[str, Any]) -> bytes:
 
 def decode(data: bytes, kind: str, name: str) -> dict[str, Any]:
     """Returns the tree, migrated to the current format. `name` names the file in errors."""
-    import torch
-
-    return decode_arrays(data, kind, name, torch.from_numpy)
-
-
-def decode_arrays(
-    data: bytes, kind: str, name: str, convert: Callable[[NDArray[Any]], Any] = np.asarray
-) -> dict[str, Any]:
-    """The same as `decode`, but the tree's tensors are NumPy arrays, passed through `convert`."""
     try:
         arrays = safetensors.numpy.load(data)
     except (safetensors.SafetensorError, KeyError) as error:  # KeyError: a type that NumPy lacks
@@ -67,9 +58,8 @@ def decode_arrays(
     formats.check_not_newer(kind, version, name)  # A later format may have another checksum.
     if metadata.get("sha256") != digest(arrays, metadata.get("tree", "")):
         raise DamagedError(f"{name} is damaged: its checksum does not match")
-    tensors = {path: convert(array) for path, array in arrays.items()}
     tree: dict[str, Any] = json.loads(
-        metadata["tree"], object_hook=lambda node: tensors.get(node.get("$tensor", ""), node)
+        metadata["tree"], object_hook=lambda node: arrays.get(node.get("$tensor", ""), node)
     )
     formats.migrate(kind, version, tree, name)
     return tree

@@ -4,13 +4,14 @@ import hashlib
 from typing import Any
 
 from onstream_core.networks.onnx_model import OnnxBackbone, OnnxModel, shared_backbone
+from onstream_core.networks.patch_head import PatchHead
 from onstream_core.snapshots.archive import DamagedError
 
 BACKBONE_SUFFIX = ".onnx"
 
 
 def pack(model: OnnxModel) -> dict[str, Any]:
-    return {"weights": {"head.weight": model.weight, "head.bias": model.bias}}
+    return {"weights": model.weights()}
 
 
 def pack_backbone(model: OnnxModel) -> bytes:
@@ -27,4 +28,6 @@ def unpack(tree: dict[str, Any], backbone: OnnxBackbone) -> OnnxModel:
     weight, bias = tree["weights"]["head.weight"], tree["weights"]["head.bias"]
     if weight.shape[1] != backbone.width:
         raise ValueError(f"its head takes {weight.shape[1]} features, not {backbone.width}")
-    return OnnxModel(backbone, weight, bias, tuple(tree["classes"]))
+    trained = [tree["weights"].get(f"patch_head.{name}") for name in PatchHead._fields]
+    patch_head = None if trained[0] is None else PatchHead(*trained)
+    return OnnxModel(backbone, weight, bias, tuple(tree["classes"]), patch_head)

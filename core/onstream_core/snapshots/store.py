@@ -91,7 +91,7 @@ class SnapshotStore:
             data = files.cat_file(self._path(version))
         name = f"snapshot {version} in {self._redacted_url}"
         try:
-            tree = archive.decode_arrays(data, "snapshot", name)
+            tree = archive.decode(data, "snapshot", name)
             if sha256 not in (None, hashlib.sha256(data).hexdigest()):
                 raise StateError(f"{name} is not the one announced: check --snapshots or --state")
             model, packed = self._model(tree), tree.get("assessment")

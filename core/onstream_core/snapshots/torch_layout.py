@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from onstream_core.networks.classifier import BUILDING, HEADS, Classifier
+from onstream_core.networks.classifier import HEADS, Classifier
+from onstream_core.networks.model import BUILDING
 from onstream_core.networks.torch_model import Preprocessing, TorchModel
 from onstream_core.snapshots import archive
 
@@ -34,7 +35,7 @@ def pack_backbone(model: TorchModel) -> bytes:
 
 def unpack_backbone(tree: dict[str, Any], data: bytes, name: str) -> nn.Module:
     backbone = _untrained(tree).backbone
-    backbone.load_state_dict(archive.decode(data, "backbone", name)["weights"])
+    backbone.load_state_dict(_tensors(archive.decode(data, "backbone", name)))
     return backbone
 
 
@@ -46,10 +47,13 @@ def unpack(tree: dict[str, Any], frozen_backbone: nn.Module | None) -> TorchMode
         with BUILDING:
             head = HEADS[tree["head"]](width, rows)
         network = Classifier(tree["backbone"], frozen_backbone, head)
-    weights = {name: torch.from_numpy(array) for name, array in tree["weights"].items()}
-    network.load_state_dict(weights, strict=frozen_backbone is None)
+    network.load_state_dict(_tensors(tree), strict=frozen_backbone is None)
     preprocessing = Preprocessing(**tree["preprocessing"])
     return TorchModel(network, preprocessing, tuple(tree["classes"]), tree["frozen"])
+
+
+def _tensors(tree: dict[str, Any]) -> dict[str, torch.Tensor]:
+    return {name: torch.from_numpy(array) for name, array in tree["weights"].items()}
 
 
 def _untrained(tree: dict[str, Any]) -> Classifier:

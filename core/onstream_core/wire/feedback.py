@@ -29,6 +29,11 @@ class Details(msgspec.Struct, frozen=True):
     top: list[tuple[str, Share]]  # empty if there was no model to guess
     space: str  # names the space of the features
     features: bytes  # little-endian float16
+    abnormality: Share | None = None
+
+    @property
+    def abnormal(self) -> bool | None:
+        return None if self.abnormality is None else self.abnormality > 0.5
 
     @classmethod
     def of(cls, record: Record) -> Self | None:
@@ -93,6 +98,8 @@ class Answer(msgspec.Struct, frozen=True, kw_only=True):
     confidence: float | None = None
     verdict: str | None = None
     novelty: float | None = None
+    abnormal: bool | None = None
+    abnormality: float | None = None
     model_version: int | None = None
     camera: str | None
     sensor: str | None = None
@@ -111,6 +118,8 @@ class Answer(msgspec.Struct, frozen=True, kw_only=True):
             confidence=details.top[0][1] if details and details.top else None,
             verdict=details.verdict if details else None,
             novelty=details.novelty if details else None,
+            abnormal=details.abnormal if details else None,
+            abnormality=details.abnormality if details else None,
             model_version=int(version) if label and re.fullmatch(rb"\d{1,18}", version) else None,
             camera=record.headers.get("camera", b"").decode(errors="replace") or None,
             sensor=record.headers.get("sensor", b"").decode(errors="replace") or None,
@@ -138,6 +147,9 @@ def prediction(
     texts = {"answer": answer, "model_version": str(model_version), "time": str(time)}
     if details:
         texts |= {"verdict": details.verdict, "novelty": f"{details.novelty:.4f}"}
+    if details and details.abnormality is not None:
+        texts["abnormal"] = str(details.abnormal).lower()
+        texts["abnormality"] = f"{details.abnormality:.4f}"
     headers = {key: text.encode() for key, text in texts.items()}
     if details:
         headers["details"] = msgspec.json.encode(details)

@@ -49,6 +49,9 @@ class Layout(Message, frozen=True, kw_only=True):
     time: float = 0.0  # of the latest change of any kind
     # By name, the id that their folders and topics bear. No id is ever used again.
     classifiers: dict[str, Id] = field(default_factory=dict)
+    # What people have chosen for a classifier, by its id. These win over the flags.
+    normals: dict[str, str | None] = field(default_factory=dict)
+    max_misses: dict[str, float | None] = field(default_factory=dict)
     deleted: tuple[Id, ...] = ()  # the ids whose data the learner has yet to delete
     drawn: dict[str, Sensor] = field(default_factory=dict)
     cameras: dict[str, Camera] = field(default_factory=dict)

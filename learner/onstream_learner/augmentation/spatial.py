@@ -6,6 +6,8 @@ from torch import Tensor
 
 def crop_and_flip(pixels: Tensor, noise: Tensor, max_shift: int, flip: bool) -> Tensor:
     """Shift by up to `max_shift` pixels, with reflected edges, and mirror half, in one gather."""
+    if not (max_shift or flip):
+        return pixels
     count, side = pixels.shape[:2]
     last = side - 1
     shifts = (noise[:, :2] * (2 * max_shift + 1)).long() - max_shift  # [n, 2]

@@ -78,19 +78,20 @@ PRESETS = {
             "id_window": 50_000,
         }
     ),
-    # The default method on the top quarter of a pretrained backbone, small enough for a CPU.
+    # The default method trains a small head on the patch tokens of a frozen backbone.
     "fine-tuned": Preset(
         {
             "backbone": "facebook/dinov2-small",
-            "image_size": 112,
-            "trained_share": 0.25,
+            "features": "patches",
             "learning_rate": 1e-3,
-            "backbone_rate": 0.03,
             "batch_size": 8,
-            "memory": 1000,
-            "eval_every": 500,
-            "knowledge_every": 1000,
+            "updates_per_sample": 2.0,
+            "mu": 200.0,
+            "memory": 500,
+            "eval_every": 50,
+            "knowledge_every": 200,
             "max_held_out": 1000,
+            "id_window": 50_000,
         }
     ),
     "sdp-cifar10": _sdp(),

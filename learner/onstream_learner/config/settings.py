@@ -27,6 +27,18 @@ class EvaluationSettings(Settings):
 class LearnerSettings(EvaluationSettings, MethodSettings, TrainingSettings):
     """Learning"""
 
+    @property
+    def trains_on_patches(self) -> bool:
+        return self.features == "patches" and self.method != "frozen"
+
+    @property
+    def has_frozen_backbone(self) -> bool:
+        return self.method == "frozen" or self.trains_on_patches
+
+    @property
+    def needs_patches(self) -> bool:
+        return self.trains_on_patches or self.normal is not None
+
 
 METHOD_CHOICES = tuple(
     name for name, item in declarations(LearnerSettings).items() if SET_BY_METHOD in item.doc

@@ -64,6 +64,9 @@ class GeneralSettings(Settings):
         high=0.9,
         flag=Job.LEARN_FROM_BUS,
     )
+    normal: str | None = setting(
+        None, "The class of good parts. Each answer then says whether it is abnormal.", flag=True
+    )
     id_window: int = setting(200_000, "Recent ids that are remembered, to ignore repeats.", low=1)
 
 

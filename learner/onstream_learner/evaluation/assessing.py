@@ -23,9 +23,11 @@ from onstream_core.doubt.assessment import (
     strangeness,
 )
 from onstream_core.doubt.findings import Findings, Marks, Progress
+from onstream_core.doubt.normality import FEWEST_NORMAL
 from onstream_core.doubt.trials import Trials
 from onstream_core.doubt.verdicts import unknown_threshold
-from onstream_core.networks.model import CHUNK, Floats, Model
+from onstream_core.networks.model import CHUNK, Floats, Model, Patches
+from onstream_learner.evaluation import detecting
 from onstream_learner.evaluation.cross_validation import KernelRidge, Ladder
 from onstream_learner.evaluation.grouping import LARGEST, Groups
 from onstream_learner.evaluation.held_out import Numbers, newest_of_each_class
@@ -74,6 +76,10 @@ class Photos(NamedTuple):
         chosen = eligible[newest_of_each_class(self.labels[eligible], eligible, count)]
         return chosen[self.keys[chosen].argsort()]
 
+    def features(self, width: int) -> Floats:
+        """A held-out photo may have its patch tokens behind them."""
+        return np.stack([image[:width] for image in self.images]).astype(np.float32)
+
     def then(self, other: "Photos") -> "Photos":
         labels, keys = np.append(self.labels, other.labels), np.append(self.keys, other.keys)
         return Photos([*self.images, *other.images], labels, keys)
@@ -99,6 +105,8 @@ class Material(NamedTuple):
     test: TestSplit
     trained_on: Numbers  # fingerprints
     groups: Mapping[int, int] = {}  # by a sample's key: that of its group, if it came with one
+    normal: str | None = None  # the class of good parts
+    patches: Mapping[int, Patches] = {}  # of some of the trained photos, by key
 
     @property
     def test_of_known_classes(self) -> Photos:
@@ -137,7 +145,23 @@ def assess(model: Model, material: Material) -> Assessment | None:
         findings=replace(findings, copies=len(copies)),
         copies=tuple(copies[:MAX_NAMED_COPIES]),
     )
-    return replace(assessment, notes=notes, trained_on=material.trained_on)
+    assessment = replace(assessment, notes=notes, trained_on=material.trained_on)
+    return assessment if material.normal is None else _with_detector(assessment, model, material)
+
+
+def _with_detector(assessment: Assessment, model: Model, material: Material) -> Assessment:
+    trained, needed = material.trained, FEWEST_NORMAL
+    photos = trained.where(np.isin(trained.keys, [*material.patches]))
+    is_defect = np.array([name != material.normal for name in material.photos])[photos.labels]
+    if not is_defect.all():
+        sketched = sketches.sketch(photos.features(model.width), sketches.space_of(model))
+        groups = Groups.find(sketched, photos.labels, photos.groups(material.groups)).of_photo
+        if not (needed := detecting.photos_needed(groups[~is_defect])):
+            patches = [material.patches[key] for key in photos.keys.tolist()]
+            detector, scored = detecting.fit(patches, is_defect, groups)
+            assessment = replace(assessment, detector=detector, scored=scored)
+    notes = structs.replace(assessment.notes, normal=material.normal, normal_needed=needed)
+    return replace(assessment, notes=notes)
 
 
 def _is_given_away(tested: Findings, assessment: Assessment) -> bool:
@@ -164,7 +188,7 @@ def _score_test_split(model: Model, material: Material) -> Findings:
 def _cross_validate(model: Model, material: Material, blocks: list[int]) -> Assessment:
     everything, classes = material.held_out.then(material.trained), len(material.photos)
     photos = everything.take(chosen := everything.to_assess(MAX_FITTED, material.groups))
-    features, labels = np.stack(photos.images).astype(np.float32), photos.labels
+    features, labels = photos.features(model.width), photos.labels
     references = sketches.sketch(features, sketches.space_of(model))
     groups, copy_distance = Groups.find(references, labels, photos.groups(material.groups))
     ladder = Ladder.of(references, labels, groups)
@@ -199,7 +223,7 @@ def _score_held_out(model: Model, material: Material) -> Assessment:
     # Keys are hashes, so the lowest ones are a random subset that changes little between calls.
     held_out = held_out.take(held_out.keys.argsort()[:MAX_ENCODED])
     photos, count = held_out.then(trained.take(trained.newest(MAX_ENCODED))), len(held_out.keys)
-    probabilities, features = model.run(np.stack(photos.images))
+    probabilities, features, _ = model.run(np.stack(photos.images))
     sketched = sketches.sketch(features, sketches.space_of(model))
     given = np.unique_inverse(photos.groups(material.groups)).inverse_indices
     copy_distance = Groups.find(sketched, photos.labels, given).copy_distance
@@ -243,7 +267,7 @@ def _progress(gain: float | None) -> Progress | None:
 def _probe_in_batches(probe: Probe, photos: Photos) -> Iterator[Suspicions]:
     for start in range(0, count := len(photos.labels), BATCH):
         batch = photos.take(np.arange(start, min(start + BATCH, count)))
-        yield Suspicions.of(batch, probe.scores(np.stack(batch.images)))
+        yield Suspicions.of(batch, probe.scores(batch.features(probe.weight.shape[1])))
 
 
 def _most_suspect(parts: list[Suspicions], photos: dict[str, int]) -> tuple[Suspect, ...]:

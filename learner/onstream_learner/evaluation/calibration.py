@@ -3,11 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
-import torch
-from numpy.typing import NDArray
-from torch import Tensor
-from torch.nn.functional import cross_entropy
 
+from onstream_core.networks.model import Floats, log_softmax, softmax
 from onstream_learner.evaluation.knowledge import Labels
 
 UNCALIBRATED = 1.0
@@ -23,25 +20,24 @@ class Fit(NamedTuple):
     error: float | None
 
 
-def calibrate(logits: NDArray[np.float32], labels: Labels) -> Fit:
+def calibrate(logits: Floats, labels: Labels) -> Fit:
     """Returns the best temperature, and the calibration error by two-fold cross-validation."""
-    scores, truth = torch.from_numpy(logits), torch.from_numpy(labels)
-    losses = torch.stack([cross_entropy(scores / t, truth, reduction="none") for t in TEMPERATURES])
-    prior = PRIOR_WEIGHT * torch.tensor(TEMPERATURES).log().square()
+    scaled = (log_softmax(logits / t) for t in TEMPERATURES)
+    losses = np.stack([-each[np.arange(len(labels)), labels] for each in scaled])
+    prior = PRIOR_WEIGHT * np.log(TEMPERATURES) ** 2
 
     def best(subset: slice) -> float:
         return TEMPERATURES[int((losses[:, subset].sum(1) + prior).argmin())]
 
-    if len(truth) < MIN_SAMPLES_FOR_ERROR:
+    if len(labels) < MIN_SAMPLES_FOR_ERROR:
         return Fit(best(slice(None)), None)
-    temperatures = torch.empty(len(truth), 1)
+    temperatures = np.empty((len(labels), 1), np.float32)
     temperatures[::2], temperatures[1::2] = best(slice(1, None, 2)), best(slice(0, None, 2))
-    return Fit(best(slice(None)), calibration_error((scores / temperatures).softmax(1), truth))
+    return Fit(best(slice(None)), calibration_error(softmax(logits / temperatures), labels))
 
 
-def calibration_error(probabilities: Tensor, truth: Tensor) -> float:
+def calibration_error(probabilities: Floats, truth: Labels) -> float:
     """The mean gap between confidence and accuracy, over bins of confidence."""
-    confidence, answers = probabilities.max(1)
-    bins = (confidence * BINS).long().clamp_max(BINS - 1)
-    gaps = torch.bincount(bins, confidence - (answers == truth).float())
-    return float(gaps.abs().sum() / len(truth))
+    confidence, right = probabilities.max(1), probabilities.argmax(1) == truth
+    bins = (confidence * BINS).astype(int).clip(max=BINS - 1)
+    return float(abs(np.bincount(bins, confidence - right)).sum() / len(truth))

@@ -5,7 +5,6 @@ from collections import deque
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from onstream_core.doubt.copies import fingerprint
@@ -115,8 +114,8 @@ class HeldOut:
 
     def state(self) -> State:
         columns = zip(COLUMNS, self._table[:, : len(self)], strict=True)
-        return {name: torch.tensor(column) for name, column in columns} | {
-            "images": torch.from_numpy(np.array(self.images)),
+        return {name: column.copy() for name, column in columns} | {
+            "images": np.array(self.images),
             "changes": self.changes,
             "test_ids": json.dumps(self.test_ids),
             "copies": json.dumps([*self.copies.items()]),
@@ -130,8 +129,8 @@ class HeldOut:
         if "test_ids" not in state:
             state = state | _inferred_origins(state, holdout)
         test_ids, self.copies = json.loads(state["test_ids"]), dict(json.loads(state["copies"]))
-        images, self.changes = state["images"].numpy(), state["changes"]
-        table = np.stack([state[name].numpy() for name in COLUMNS])
+        images, self.changes = state["images"], state["changes"]
+        table = np.stack([state[name] for name in COLUMNS])
         if len(images) > (capacity := self._table.shape[1]):
             kept = newest_of_each_class(table[0], table[2], capacity)
             images, table = images[kept], table[:, kept]
@@ -143,10 +142,10 @@ class HeldOut:
 
 def _inferred_origins(state: State, holdout: float) -> State:
     """For a set that was stored without them. A key that `holdout` rejects shows a test split."""
-    images, keys = state["images"].numpy(), state["keys"].numpy()
+    images, keys = state["images"], state["keys"]
     test_id = "a test photo" if (keys >= holdout * 2**63).any() else None
     return {
-        "fingerprints": torch.tensor([*map(fingerprint, images)], dtype=torch.int64),
+        "fingerprints": np.array([*map(fingerprint, images)], np.int64),
         "test_ids": json.dumps([test_id] * len(keys)),
         "copies": "[]",
     }

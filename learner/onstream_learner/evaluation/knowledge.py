@@ -12,14 +12,13 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 Labels = NDArray[np.int64]
 Floats = NDArray[np.float64]
 
 ZERO = 1e-6  # nats; a smaller denominator is rounding error, and counts as zero
+MOST_STEPS, FLAT = 200, 1e-8  # A fit ends after so many steps, or at a gradient this small.
 
 
 class Ratios(NamedTuple):
@@ -113,7 +112,6 @@ def robust(truth: Labels, before: Labels, after: Labels) -> Entropies:
     )
 
 
-@torch.enable_grad()
 def _fitted_entropy(truth: Labels, first: Labels, second: Labels) -> float:
     """The cross-entropy of a small fitted model of the true label, given two answers.
 
@@ -121,28 +119,40 @@ def _fitted_entropy(truth: Labels, first: Labels, second: Labels) -> float:
     of three factors where both answers name the class, only the first does, or only the second.
     """
     counts = np.bincount(truth, minlength=max(first.max(), second.max()) + 1)
-    log_weights = torch.tensor(np.log(counts + 1e-12), requires_grad=True)
-    log_factors = torch.zeros(3, dtype=torch.float64, requires_grad=True)
-    y, a, b = map(torch.from_numpy, (truth, first, second))
-    differ = a != b
+    classes, differ = len(counts), first != second
+    factor_of = np.stack([differ.astype(int), np.full(len(truth), 2)])  # for each of two answers
+    answers, counted = np.stack([first, second]), np.stack([np.ones_like(differ), differ])
+    seen = np.append(counts, np.bincount(factor_of[counted & (answers == truth)], minlength=3))
 
-    def cross_entropy() -> Tensor:
-        optimizer.zero_grad()
-        weights = log_weights.clamp(-60, 60).softmax(0)
-        agreed, only_first, only_second = log_factors.clamp(-60, 60).exp()
-        on_first = weights[a] * torch.where(differ, only_first, agreed)
-        on_second = weights[b] * only_second * differ
-        on_others = (1 - weights[a] - weights[b] * differ).clamp_min(0)
-        on_truth = torch.where(y == a, on_first, torch.where(y == b, on_second, weights[y]))
-        loss: Tensor = ((on_first + on_second + on_others) / on_truth).log().mean()
-        loss.backward()
-        return loss.detach()
+    def cross_entropy(logs: Floats) -> tuple[float, Floats]:
+        """Takes the logarithms of the weights and the factors. Also returns the gradient."""
+        weights, factors = np.split(np.exp(logs := logs.clip(-60, 60)), [classes])
+        plain = weights[answers] * counted
+        raised = plain * factors[factor_of]
+        totals = raised.sum(0) + np.maximum(weights.sum() - plain.sum(0), 0)
+        extra = np.bincount(answers.ravel(), ((raised - plain) / totals).ravel(), classes)
+        by_factor = np.bincount(factor_of.ravel(), (raised / totals).ravel(), 3)
+        expected = np.append(weights * (1 / totals).sum() + extra, by_factor)
+        return (np.log(totals).sum() - seen @ logs) / len(truth), (expected - seen) / len(truth)
 
-    optimizer = torch.optim.LBFGS(
-        [log_weights, log_factors], max_iter=200, history_size=10, line_search_fn="strong_wolfe"
-    )
-    optimizer.step(cross_entropy)
-    return float(cross_entropy())
+    return _minimum(cross_entropy, np.append(np.log(counts + 1e-12), [0, 0, 0]), seen / len(truth))
+
+
+def _minimum(f: Callable[[Floats], tuple[float, Floats]], x: Floats, curvature: Floats) -> float:
+    """BFGS with backtracking. `curvature` is a first guess of the Hessian's diagonal."""
+    (value, slope), inverse = f(x), np.diag(1 / np.maximum(curvature, 1e-2))
+    for _ in range(MOST_STEPS):
+        step = -inverse @ slope
+        step /= max(1, abs(step).max() / 4)
+        while (found := f(x + step))[0] > value + 1e-4 * slope @ step and abs(step).max() > FLAT:
+            step /= 2
+        change, x, (value, slope) = found[1] - slope, x + step, found
+        if abs(slope).max() < FLAT or (bend := step @ change) <= 0:
+            break
+        pull = inverse @ change
+        pull = (step * (1 + change @ pull / bend) / 2 - pull) / bend
+        inverse += np.outer(step, pull) + np.outer(pull, step)
+    return float(value)
 
 
 def _entropy(shares: Floats) -> Floats:

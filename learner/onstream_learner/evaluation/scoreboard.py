@@ -6,7 +6,6 @@ from typing import Any, Protocol
 
 import msgspec
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from onstream_core.background import BackgroundJob
@@ -120,14 +119,14 @@ class Scoreboard:
             "settings": {name: getattr(self._settings, name) for name in SAVED_SETTINGS},
             "seconds": self.seconds,
             "names": list(self.numbers),
-            "earlier": torch.tensor(self._earlier),
+            "earlier": self._earlier.copy(),
         }
 
     def restore(self, state: State) -> None:
         self.history = msgspec.convert(state["history"], History)
         self.seconds = state["seconds"]
         self.numbers = {name: number for number, name in enumerate(state["names"])}
-        self._earlier = state["earlier"].numpy()
+        self._earlier = state["earlier"].copy()
         self._adapt_to_settings(**state["settings"])
 
     def _adapt_to_settings(self, eval_every: int, knowledge_every: int, estimator: str) -> None:

@@ -26,10 +26,12 @@ def capacity(settings: TrainingSettings) -> int:
 class Store:
     """New images wait on the host until the next read, and are then written in one batch."""
 
-    def __init__(self, slots: int, side: int, device: torch.device, *, compress: bool) -> None:
+    def __init__(
+        self, slots: int, side: int, device: torch.device, *, compress: bool, channels: int = 3
+    ) -> None:
         self._side, self._compress = side, compress
         self._waiting: dict[int, Pixels] = {}  # by slot
-        shape = (slots, blocks.words(side)) if compress else (slots, side, side, 3)
+        shape = (slots, blocks.words(side)) if compress else (slots, side, side, channels)
         try:
             kind = torch.int64 if compress else torch.uint8
             self._images = torch.zeros(shape, dtype=kind, device=device)

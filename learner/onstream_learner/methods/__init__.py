@@ -22,6 +22,7 @@ from onstream_learner.methods.settings import (
 )
 
 if TYPE_CHECKING:
+    from onstream_learner.config.settings import LearnerSettings
     from onstream_learner.training.batch import Batch as Batch
     from onstream_learner.training.method import Method as Method
     from onstream_learner.training.strategy import Strategy
@@ -60,6 +61,15 @@ def find_method(name: str) -> "type[Strategy]":
         )
     method: type[Strategy] = resolve_name(f"{__name__}.{METHODS[name].location}")
     return method
+
+
+def build_method(settings: "LearnerSettings") -> "Strategy":
+    method = find_method(settings.method)
+    if not settings.trains_on_patches:
+        return method(settings)
+    from onstream_learner.methods.patch_tuning import PatchTuning
+
+    return PatchTuning(settings, method)
 
 
 def __getattr__(name: str) -> object:

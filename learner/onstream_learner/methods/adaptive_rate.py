@@ -3,8 +3,8 @@
 import math
 import statistics
 
-from onstream_learner import state as states
 from onstream_learner.state import State
+from onstream_learner.training import saving
 
 RATIO = 0.95
 TURN = 10  # updates at one rate
@@ -43,7 +43,7 @@ class AdaptiveRate:
                 self.drops = [[], []]
 
     def state(self) -> State:
-        return states.gather(self, SAVED)
+        return saving.gather(self, SAVED)
 
     def restore(self, state: State) -> None:
-        states.scatter(self, SAVED, state, "cpu")
+        saving.scatter(self, SAVED, state, "cpu")

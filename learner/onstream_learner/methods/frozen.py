@@ -4,38 +4,61 @@ from collections import OrderedDict
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
-from numpy.typing import NDArray
-from torch import Tensor
 
 from onstream_core.errors import SampleError, StateError
 from onstream_core.images import Pixels
-from onstream_core.networks.classifier import BACKBONES
-from onstream_core.networks.model import Floats, Model
-from onstream_learner import state as states
+from onstream_core.networks.hub import BUILT_IN
+from onstream_core.networks.model import Floats, Model, Patches
+from onstream_core.networks.patch_head import PatchHead
 from onstream_learner.config.settings import LearnerSettings
 from onstream_learner.evaluation import Scoreboard, calibration
 from onstream_learner.evaluation.assessing import Photos
 from onstream_learner.methods.block_ridge import BlockRidge
+from onstream_learner.methods.patch_bank import PatchBank
 from onstream_learner.methods.ridge import Ridge
 from onstream_learner.state import State
 from onstream_learner.training.encoders import build_encoder
 from onstream_learner.training.strategy import Encoded, Passes, Rows, Strategy, TrainingStats
 
-SAVED = ("sums", "samples", "updates", "flops", "temperature")
+SAVED = ("samples", "updates", "flops", "temperature")
 MAX_PREPARED = 256  # more images than the learner fetches at once
 
 
+class Packing(NamedTuple):
+    """An encoded image is one row of float16: its features, and then the bytes of any patches."""
+
+    width: int
+    patch_shape: tuple[int, ...]
+
+    def pack(self, features: Floats, patches: Patches | None) -> Encoded:
+        parts = [] if patches is None else [patches.ravel().view(np.float16)]
+        return np.concatenate([features.astype(np.float16), *parts])
+
+    def features(self, images: Encoded) -> Encoded:
+        return images[..., : self.width].copy()
+
+    def patches(self, images: Encoded) -> Patches:
+        tail = images[..., self.width :].copy().view(np.uint8)
+        return tail.reshape(*images.shape[:-1], *self.patch_shape)
+
+
 class FeatureHead(NamedTuple):
-    """The head alone. It is enough for evaluation, since held-out samples are kept as features."""
+    """The head alone. It is enough for evaluation, since held-out samples are kept encoded."""
 
-    weight: Tensor
-    bias: Tensor
+    weight: Floats
+    bias: Floats
     classes: tuple[str, ...]
+    packing: Packing
+    patch_head: PatchHead | None = None
 
-    def predict(self, features: Encoded) -> NDArray[np.float32]:
+    def predict(self, images: Encoded) -> Floats:
         """Returns logits."""
-        return (torch.from_numpy(features).float() @ self.weight.T + self.bias).numpy()
+        logits: Floats = (
+            self.packing.features(images).astype(np.float32) @ self.weight.T + self.bias
+        )
+        if self.patch_head:
+            logits += self.patch_head.logits(self.packing.patches(images))
+        return logits
 
 
 class Frozen(Strategy):
@@ -47,7 +70,7 @@ class Frozen(Strategy):
 
     @staticmethod
     def defaults(settings: LearnerSettings) -> dict[str, Any]:
-        return {"features": "last" if settings.backbone in BACKBONES else "layers"}
+        return {"features": "last" if settings.backbone in BUILT_IN else "layers"}
 
     @classmethod
     def passes_per_sample(cls, settings: LearnerSettings) -> Passes:
@@ -61,35 +84,41 @@ class Frozen(Strategy):
         super().__init__(settings)
         self.encoder = build_encoder(settings)
         self.prepare_batch_size, widths = self.encoder.batch_size, self.encoder.widths
-        self.sums = BlockRidge(widths) if settings.features == "layers" else Ridge(*widths)
+        self.sums = BlockRidge(widths) if settings.features != "last" else Ridge(*widths)
         self.feature_blocks = widths
         self.remembered: OrderedDict[int, tuple[Encoded, int]] = OrderedDict()  # key: features, row
         self._max_features = settings.max_features or settings.id_window
         self.temperature = calibration.UNCALIBRATED
-        self._prepared: dict[bytes, Floats] = {}  # from pixels to features
+        self.packing = Packing(sum(widths), self.encoder.patch_shape)
+        self._bank = PatchBank(self.encoder.patch_shape)
+        self._prepared: dict[bytes, tuple[Floats, Patches | None]] = {}  # by pixels
 
     def prepare(self, images: list[Pixels]) -> None:
         if len(self._prepared) > MAX_PREPARED:  # Those of refused samples are never taken.
             self._prepared = {}
-        for pixels, features in zip(images, self.encoder(np.stack(images)), strict=True):
-            self._prepared[pixels.tobytes()] = features
+        self._prepared.update(zip(map(np.ndarray.tobytes, images), self._run(images), strict=True))
 
     def encode(self, pixels: Pixels) -> Encoded:
         """Rounds features to float16 here, so that a correction subtracts what was added."""
-        if (features := self._prepared.pop(pixels.tobytes(), None)) is None:
-            (features,) = self.encoder(pixels[None])
+        prepared = self._prepared.pop(pixels.tobytes(), None)
+        features, patches = prepared or self._run([pixels])[0]
         if not (abs(features) <= np.finfo(np.float16).max).all():
             raise SampleError("the backbone's features for this image are not finite")
-        return features.astype(np.float16)
+        return self.packing.pack(features, patches)
+
+    def held_out_form(self, image: Encoded) -> Encoded:
+        return self.packing.features(image)
 
     def learn(self, image: Encoded, row: int, key: int) -> None:
-        self.sums.add(image, row)
-        self.remembered[key] = image, row
+        self.sums.add(features := self.packing.features(image), row)
+        self.remembered[key] = features, row
         if len(self.remembered) > self._max_features:
-            self.remembered.popitem(last=False)
+            self._bank.patches.pop(self.remembered.popitem(last=False)[0], None)
+        if self.settings.normal is not None:
+            self._bank.add(key, self.packing.patches(image), self.row_of, self.normal_row)
         self.samples += 1
         self.updates += 1
-        self.flops += self.encoder.flops + 2 * len(image) ** 2
+        self.flops += self.encoder.flops + 2 * len(features) ** 2
 
     def row_of(self, key: int) -> int | None:
         return self.remembered[key][1] if key in self.remembered else None
@@ -103,9 +132,10 @@ class Frozen(Strategy):
     def remove(self, key: int) -> None:
         """Leave the sums as if the sample had never arrived."""
         self.sums.add(*self.remembered.pop(key), weight=-1)
+        self._bank.patches.pop(key, None)
 
     def unlearn(self, image: Encoded, row: int) -> None:
-        self.sums.add(image, row, weight=-1)
+        self.sums.add(self.packing.features(image), row, weight=-1)
 
     def retire(self, row: int, into: int | None) -> int:
         keys = [key for key, (_, old) in self.remembered.items() if old == row]
@@ -118,12 +148,12 @@ class Frozen(Strategy):
         return 0 if into is None else len(keys)
 
     def model(self, rows: Rows) -> Model:
-        weight, bias, classes = self.predictor(rows)
+        weight, bias, classes, *_ = self.predictor(rows)
         return self.encoder.with_head(weight / self.temperature, bias / self.temperature, classes)
 
     def predictor(self, rows: Rows) -> FeatureHead:
         weight, bias = (part[[*rows.values()]] for part in self.sums.solve())
-        return FeatureHead(weight, bias, tuple(rows))
+        return FeatureHead(weight, bias, tuple(rows), self.packing)
 
     def calibrate(self, board: Scoreboard, rows: Rows) -> None:
         features, truth = board.samples_of(tuple(rows), calibration.MOST_SAMPLES)
@@ -137,6 +167,9 @@ class Frozen(Strategy):
         rows = np.fromiter((row for _, row in samples), np.int64)
         return Photos([image for image, _ in samples], rows, np.fromiter(self.remembered, np.int64))
 
+    def kept_patches(self) -> dict[int, Patches]:
+        return self._bank.patches.copy()
+
     def stats(self) -> TrainingStats:
         classes = len(self.sums.counts)
         rows = np.fromiter((row for _, row in self.remembered.values()), np.int64)
@@ -144,7 +177,7 @@ class Frozen(Strategy):
 
     @property
     def memory_bytes(self) -> int:
-        return sum(features.nbytes for features, _ in self.remembered.values())
+        return self._bank.nbytes + sum(features.nbytes for features, _ in self.remembered.values())
 
     @property
     def model_bytes(self) -> int:
@@ -153,11 +186,13 @@ class Frozen(Strategy):
     def state(self) -> State:
         """The backbone is left out, since it can be loaded again by its name."""
         kept = self.remembered.values()
-        return states.gather(self, SAVED) | {
+        return {name: {"data": getattr(self, name)} for name in SAVED} | {
+            "sums": {"part": self.sums.state()},
+            "bank": self._bank.state(),
             "backbone_sha256": self.encoder.source_sha256,
-            "keys": torch.tensor([*self.remembered], dtype=torch.int64),
-            "features": torch.from_numpy(np.array([features for features, _ in kept], np.float16)),
-            "labels": torch.tensor([row for _, row in kept], dtype=torch.int64),
+            "keys": np.array([*self.remembered], np.int64),
+            "features": np.array([features for features, _ in kept], np.float16),
+            "labels": np.array([row for _, row in kept], np.int64),
         }
 
     def restore(self, state: State) -> None:
@@ -166,7 +201,17 @@ class Frozen(Strategy):
                 f"the weights of {self.settings.backbone} are not those that were learned with: "
                 "put those back, or use --relearn (with `run`, --fresh)"
             )
-        states.scatter(self, SAVED, state, "cpu")
-        kept = zip(state["features"].numpy(), state["labels"].tolist(), strict=True)
+        for name in SAVED:
+            setattr(self, name, state[name]["data"])
+        self.sums.restore(state["sums"]["part"])
+        kept = zip(state["features"], state["labels"].tolist(), strict=True)
         by_key = [*zip(state["keys"].tolist(), kept, strict=True)]
         self.remembered = OrderedDict(by_key[-self._max_features :])
+        if self.settings.normal is not None:
+            self._bank.restore(state["bank"])
+            for key in self._bank.patches.keys() - self.remembered.keys():
+                del self._bank.patches[key]
+
+    def _run(self, images: list[Pixels]) -> list[tuple[Floats, Patches | None]]:
+        features, patches = self.encoder(np.stack(images))
+        return [(row, None if patches is None else patches[n]) for n, row in enumerate(features)]

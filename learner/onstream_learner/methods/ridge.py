@@ -2,17 +2,15 @@
 
 from typing import Any
 
-import torch
+import numpy as np
 from numpy.typing import NDArray
-from torch import Tensor
 
-from onstream_core.networks.classifier import MASKED
-from onstream_learner import state as states
+from onstream_core.networks.model import MASKED, Floats
+from onstream_learner.methods.triangle import Doubles
 from onstream_learner.state import State
-from onstream_learner.tensors import with_rows
 
 SAVED = ("counts", "totals", "products")
-PENALTIES = torch.logspace(-3, 2, 21, dtype=torch.float64)  # in units of the mean variance
+PENALTIES = np.logspace(-3, 2, 21)  # in units of the mean variance
 FEW_SAMPLES = 4  # The scores of a class with this many samples are doubled.
 SHARPNESS = 10  # turns scores, which are near 0 or 1, into logits
 TINY = 1e-12
@@ -25,10 +23,10 @@ class Ridge:
     """
 
     def __init__(self, width: int) -> None:
-        self.counts = torch.zeros(0, dtype=torch.float64)  # by row
-        self.totals = torch.zeros(0, width, dtype=torch.float64)
-        self.products = torch.zeros(width, width, dtype=torch.float64)
-        self._solved: tuple[Tensor, Tensor] | None = None
+        self.counts = np.zeros(0)  # by row
+        self.totals = np.zeros((0, width))
+        self.products = np.zeros((width, width))
+        self._solved: tuple[Floats, Floats] | None = None
 
     @property
     def nbytes(self) -> int:
@@ -36,8 +34,11 @@ class Ridge:
 
     def add(self, features: NDArray[Any], row: int, weight: int = 1) -> None:
         if row == len(self.counts):
-            self.counts, self.totals = (with_rows(t, row + 1) for t in (self.counts, self.totals))
-        x = torch.from_numpy(features).double()
+            self.counts, self.totals = (
+                np.append(self.counts, 0),
+                np.pad(self.totals, ((0, 1), (0, 0))),
+            )
+        x = features.astype(np.float64)
         self.counts[row] += weight
         self.totals[row] += weight * x
         self._add_product(x, weight)
@@ -54,41 +55,41 @@ class Ridge:
         self.counts[row] = self.totals[row] = 0
         self._solved = None
 
-    def solve(self) -> tuple[Tensor, Tensor]:
+    def solve(self) -> tuple[Floats, Floats]:
         """Returns a linear head's weight and bias. A class with no samples is never predicted."""
         if self._solved is None:
-            weight, bias = torch.zeros_like(self.totals), torch.full_like(self.counts, MASKED)
+            weight, bias = np.zeros_like(self.totals), np.full_like(self.counts, MASKED)
             if (present := self.counts > 0).any():
                 fitted = self._fit(self.counts[present], self.totals[present])
                 weight[present], bias[present] = fitted
-            self._solved = weight.float(), bias.float()
+            self._solved = weight.astype(np.float32), bias.astype(np.float32)
         return self._solved
 
-    def _add_product(self, x: Tensor, weight: int) -> None:
-        self.products.addr_(x, x, alpha=weight)
+    def _add_product(self, x: Doubles, weight: int) -> None:
+        self.products += np.outer(x, weight * x)
 
-    def _subtract_mean(self, total: Tensor, count: Tensor) -> None:
-        self.products.addr_(total, total / count, alpha=-1)
+    def _subtract_mean(self, total: Doubles, count: float) -> None:
+        self.products -= np.outer(total, total / count)
 
     def _products_bytes(self) -> int:
         return self.products.nbytes
 
-    def _fit(self, counts: Tensor, totals: Tensor) -> tuple[Tensor, Tensor]:
+    def _fit(self, counts: Doubles, totals: Doubles) -> tuple[Doubles, Doubles]:
         samples, classes, means = counts.sum(), len(counts), totals / counts[:, None]
         centre = means.mean(0)
         offsets = means - centre
         within = (self.products - totals.T @ means) / samples
         between = offsets.T @ offsets / classes
-        variances, axes = torch.linalg.eigh(within + between)
-        variances = variances.clamp_min(0)
+        variances, axes = np.linalg.eigh(within + between)
+        variances = variances.clip(0)
         with_labels = axes.T @ offsets.T / classes  # covariances [axes, classes]
 
         # The best penalty differs widely between data sets. Generalised cross-validation finds it.
         penalties = PENALTIES[:, None] * variances.mean()
         inverses = 1 / (variances + penalties + TINY)  # [penalties, axes]
-        explained = ((2 - variances * inverses) * inverses) @ with_labels.square().sum(1)
+        explained = ((2 - variances * inverses) * inverses) @ (with_labels**2).sum(1)
         free = 1 - (inverses @ variances + 1) / samples
-        errors = (1 - 1 / classes - explained) / free.clamp_min(TINY).square()
+        errors = (1 - 1 / classes - explained) / free.clip(TINY) ** 2
         weight = (axes @ (inverses[errors.argmin(), :, None] * with_labels)).T
         bias = 1 / classes - weight @ centre
 
@@ -98,7 +99,8 @@ class Ridge:
         return weight * gains[:, None], bias * gains
 
     def state(self) -> State:
-        return states.gather(self, SAVED)
+        return {name: {"data": getattr(self, name)} for name in SAVED}
 
     def restore(self, state: State) -> None:
-        states.scatter(self, SAVED, state, "cpu")
+        for name in SAVED:
+            setattr(self, name, state[name]["data"].copy())

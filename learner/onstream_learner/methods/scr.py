@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from onstream_core.networks.classifier import MASKED
+from onstream_core.networks.model import MASKED
 from onstream_learner.config.settings import LearnerSettings
 from onstream_learner.memory.policies import Indices
 from onstream_learner.training.batch import Batch

@@ -93,10 +93,12 @@ class SCRSettings(Settings):
 
 
 class FrozenSettings(Settings):
-    """Method frozen"""
+    """A frozen backbone"""
 
-    features: Literal["layers", "last"] = method_choice(
-        "last", "The backbone's output with its inner layers and colour, or its output alone."
+    features: Literal["patches", "layers", "last"] = method_choice(
+        "last",
+        "For method frozen: the backbone's output with its inner layers and colour, or the output "
+        "alone. With patches, any other method trains a head on its patch tokens besides.",
     )
     max_features: int | None = setting(
         None,

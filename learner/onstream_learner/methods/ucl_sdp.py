@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from onstream_core.networks.classifier import BACKBONES
+from onstream_core.networks.hub import BUILT_IN
 from onstream_learner.config.settings import LearnerSettings
 from onstream_learner.methods.sdp import SDP
 
@@ -25,7 +25,7 @@ class UCLSDP(SDP):
             "long_policy": "balanced",
             "long_draw": "turns",
             "compress_memory": True,
-            "optimizer": "soap" if settings.backbone in BACKBONES else "adam",  # Adam if pretrained
+            "optimizer": "soap" if settings.backbone in BUILT_IN else "adam",  # Adam if pretrained
             "teacher_share": 0.5,
             "adjust_logits": True,
             "average_over": 100,

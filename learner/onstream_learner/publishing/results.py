@@ -9,14 +9,15 @@ from importlib.metadata import version
 from typing import Any
 
 import msgspec
-import torch
 from msgspec.structs import replace
 
 from onstream_core import formats
+from onstream_core.installed import own_version
 from onstream_core.networks.hashing import digest
 from onstream_core.snapshots import archive
 from onstream_core.wire.messages import ClassReport, Report
 from onstream_learner.config.settings import rank_count
+from onstream_learner.hardware import device_name, uses_torch
 from onstream_learner.persistence.folder import RESULT
 from onstream_learner.runtime.loop import Loop
 
@@ -73,7 +74,7 @@ def report(loop: Loop, *, running: bool = True) -> Report:
 
 def write_result(loop: Loop, stream_settings: Mapping[str, Any]) -> dict[str, Any]:
     learner, history = loop.learner, loop.learner.scoreboard.history
-    method, device = learner.method, learner.method.device
+    method, libraries = learner.method, ["numpy", "pillow", *["torch"] * uses_torch()]
     result = {
         "format": formats.current_version("result"),
         "samples_seen": learner.samples_seen,
@@ -102,10 +103,10 @@ def write_result(loop: Loop, stream_settings: Mapping[str, Any]) -> dict[str, An
         "log": loop.position.log,
         "method_sha256": learner.method_sha256,
         "config": {**stream_settings, **asdict(learner.settings), **asdict(learner.limits)},
-        "versions": {"python": platform.python_version()}
-        | {name: version(name) for name in ("onstream", "torch", "numpy", "pillow")},
-        "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
-        "threads": torch.get_num_threads(),
+        "versions": {"python": platform.python_version(), "onstream": own_version()}
+        | {name: version(name) for name in libraries},
+        "device": device_name(learner.settings.device),
+        "threads": loop.threads,
         "ranks": rank_count(),
         "curve": msgspec.to_builtins(history.curve),
     }

@@ -13,7 +13,7 @@ def saved_settings(config: LibraryConfig) -> dict[str, Any] | None:
     """Those of a checkpoint, or else the library's. None if nothing has been taught."""
     state = config.storage.state_folder
     if any(state.glob("checkpoints/*.safetensors")) or any(state.glob("daily/*.safetensors")):
-        from onstream_learner.persistence import checkpoints  # which imports torch
+        from onstream_learner.persistence import checkpoints  # which is slow to import
 
         if saved := checkpoints.saved_settings(state):
             return saved

@@ -4,37 +4,32 @@ import logging
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import Protocol
-
-import torch
 
 from onstream_core.background import BackgroundJob
 from onstream_core.config.settings import MB
 from onstream_core.corrections.rules import Decision
 from onstream_core.doubt import copies
 from onstream_core.errors import BusError, SampleError, StateError
-from onstream_core.networks.classifier import BUILDING
+from onstream_core.networks.model import BUILDING
 from onstream_core.outages import StoppedError, retry_until_bus_returns
 from onstream_core.wire.records import Entry, Sample
 from onstream_learner.config.service import LoopConfig
-from onstream_learner.devices import make_cudnn_exact
+from onstream_learner.config.settings import LearnerSettings, rank_count
+from onstream_learner.hardware import MOST_THREADS, cores, flushing_denormals, use_threads
 from onstream_learner.learner import Learner
 from onstream_learner.persistence.checkpoints import Checkpoint, Checkpoints
 from onstream_learner.persistence.position import Position
 from onstream_learner.resolving import check_fit, resolve, resume, resume_experiment
-from onstream_learner.runtime import ranks
 from onstream_learner.runtime.lookahead import Decoded, Lookahead
 from onstream_learner.runtime.reader import Log, Reader
-from onstream_learner.tensors import flushing_denormals
 
 POLL_SECONDS, IDLE_POLL_SECONDS, IDLE_AFTER = 0.02, 0.1, 10
 # After a crash the learner reads the records since its checkpoint again, so Kafka must retain them.
 CHECKPOINT_BYTES = 250 * MB
-CORES = torch.get_num_threads()
 LOGGED_COPIES = 20
-MOST_THREADS = 8  # A small batch cannot keep more busy.
 
 log = logging.getLogger(__name__)
 
@@ -53,6 +48,18 @@ class Listener(Protocol):
 
     def before_checkpoint(self) -> None:
         """Called on the thread that writes it. It may block, until the records are safe to pass."""
+
+
+def _build_learner(
+    settings: LearnerSettings, config: LoopConfig, leads_ranks: bool
+) -> tuple[Learner, AbstractContextManager[None]]:
+    """Also returns the context within which it can learn."""
+    if not leads_ranks or rank_count() == 1:
+        return Learner(settings, config.limits, threaded=True), nullcontext()
+    from onstream_learner.runtime import ranks
+
+    method = ranks.build_leader(settings)
+    return Learner(settings, config.limits, method=method, threaded=True), ranks.leading(method)
 
 
 class Loop:
@@ -81,15 +88,14 @@ class Loop:
             learning = resolve(config.given)
         # Gradients depend on the thread count, so an experiment uses as many as a service would.
         spare_cores = not (experiment and learning.method == "frozen")
-        torch.set_num_threads(
-            self.settings.threads or min(max(CORES - spare_cores, 1), MOST_THREADS)
-        )
-        make_cudnn_exact()
         with BUILDING:
-            method = ranks.build_method(learning) if leads_ranks else None
-            self.learner = Learner(learning, config.limits, method=method, threaded=True)
+            self.learner, self._leading = _build_learner(learning, config, leads_ranks)
+        self.threads = self.settings.threads or min(max(cores() - spare_cores, 1), MOST_THREADS)
+        use_threads(self.threads)
         self._saving = BackgroundJob(threaded=True)
-        self._lookahead = Lookahead(self.learner, self.settings.threads or min(CORES, MOST_THREADS))
+        self._lookahead = Lookahead(
+            self.learner, self.settings.threads or min(cores(), MOST_THREADS)
+        )
         self._keep_days = 0 if experiment else self.settings.keep_days
         self.position = Position(samples.identity)
         if checkpoint:
@@ -111,7 +117,7 @@ class Loop:
     def run(self, listener: Listener, stop: threading.Event, *, until_end: bool) -> bool:
         """Learn until `stop`. With `until_end`, stop at the stream's end and return True."""
         scoring = self.learner.scoreboard.job
-        with ranks.leading(self.learner.method), self._saving, self._lookahead, scoring:
+        with self._leading, self._saving, self._lookahead, scoring:
             self._learn_until_stopped(listener, stop, until_end=until_end)
         return until_end and self.reader.ended
 

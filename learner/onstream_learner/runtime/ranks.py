@@ -20,8 +20,8 @@ from onstream_core.networks.hashing import digest
 from onstream_core.snapshots import archive
 from onstream_learner.config.settings import LearnerSettings, rank_count
 from onstream_learner.devices import find_device, make_cudnn_exact
-from onstream_learner.methods import find_method
-from onstream_learner.tensors import flushing_denormals
+from onstream_learner.hardware import flushing_denormals
+from onstream_learner.methods import build_method
 from onstream_learner.training.rank import Rank
 from onstream_learner.training.strategy import Strategy
 from onstream_learner.training.trainer import Trainer
@@ -67,10 +67,8 @@ class BroadcastingMethod:
         return broadcast_and_call if name in CHANGING_CALLS else member
 
 
-def build_method(settings: LearnerSettings) -> Strategy:
-    """Build rank 0's method. Under torchrun it can learn only within `leading`."""
-    if rank_count() == 1:
-        return find_method(settings.method)(settings)
+def build_leader(settings: LearnerSettings) -> Strategy:
+    """Build rank 0's method, which can learn only within `leading`."""
     if settings.device not in ("cpu", "cuda", "cuda:0"):
         raise SettingError("under torchrun each rank takes its own GPU: use --device cuda")
     return cast(Strategy, BroadcastingMethod(_method_of_this_rank(settings)))
@@ -78,10 +76,8 @@ def build_method(settings: LearnerSettings) -> Strategy:
 
 @contextmanager
 def leading(method: Strategy) -> Iterator[None]:
-    """Within this context, any other ranks follow `method`, which is from `build_method`."""
-    if not isinstance(method, BroadcastingMethod):
-        yield
-        return
+    """Within this context, the other ranks follow `method`, which is from `build_leader`."""
+    assert isinstance(method, BroadcastingMethod)
     with _process_group():
         state = archive.encode("method", method.state())
         _broadcast((method.settings, torch.get_num_threads(), state))
@@ -100,7 +96,7 @@ def follow(joined: Callable[[], object]) -> None:
         torch.set_num_threads(threads)
         make_cudnn_exact()
         method = _method_of_this_rank(replace(settings, device=_own_device(settings)))
-        method.restore(archive.decode(state, "method", "rank 0's state"))
+        method.restore(method.loaded(archive.decode(state, "method", "rank 0's state")))
         while calls := _broadcast():
             for name, args, kwargs in calls:
                 getattr(method, name)(*args, **kwargs)
@@ -109,11 +105,11 @@ def follow(joined: Callable[[], object]) -> None:
 
 
 def _method_of_this_rank(settings: LearnerSettings) -> Trainer:
-    method, count = find_method(settings.method)(settings), rank_count()
+    method, count = build_method(settings), rank_count()
     if not (isinstance(method, Trainer) and method.self_contained) or settings.cuda_graph:
         raise SettingError(
             "under torchrun, use ucl-sdp or sdp, with the teacher sdp, average or none, "
-            "and without cuda_graph"
+            "without cuda_graph, and not at preset fine-tuned"
         )
     if settings.batch_size % count or settings.batch_size < 2 * count:
         raise SettingError(f"with {count} ranks, batch_size must be {2 * count}, {3 * count}, …")

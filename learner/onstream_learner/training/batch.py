@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from onstream_core.networks.classifier import MASKED
+from onstream_core.networks.model import MASKED
 
 
 class Batch(NamedTuple):

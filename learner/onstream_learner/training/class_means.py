@@ -8,7 +8,8 @@ from torch import Tensor
 from torch.nn.functional import normalize
 from torch.nn.utils import skip_init
 
-from onstream_core.networks.classifier import MASKED, Classifier, ClassMeans
+from onstream_core.networks.classifier import Classifier, ClassMeans
+from onstream_core.networks.model import MASKED
 from onstream_core.networks.torch_model import Preprocessing, infer
 from onstream_learner.memory import Memory, Store
 from onstream_learner.state import State

@@ -1,14 +1,12 @@
 """The base class for writing a method. `trainer.py` has the machinery that calls it."""
 
 from abc import abstractmethod
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from onstream_core.images import Pixels
 from onstream_core.networks.torch_model import infer
-from onstream_learner.config.settings import METHOD_CHOICES, LearnerSettings
 from onstream_learner.training.batch import Batch
 from onstream_learner.training.trainer import Trainer
 
@@ -23,6 +21,8 @@ class Method(Trainer):
         requires: values of settings that neither a preset nor the user may change.
         saved: the names of the attributes that learning changes, for checkpoints to keep.
 
+    A static method `defaults(settings)` may return values for the settings that nobody has chosen.
+
     Attributes to use:
         settings: every learning setting, including your own.
         student.network: the network in training, with its `backbone` and `head`.
@@ -36,15 +36,6 @@ class Method(Trainer):
     @abstractmethod
     def step(self, batch: Batch) -> None:
         """Make one gradient step, ending in `descend`. Do not read a tensor on the host."""
-
-    @staticmethod
-    def defaults(settings: LearnerSettings) -> dict[str, Any]:
-        """Returns this method's values for settings that the user and the preset leave open.
-
-        A subclass returns only those in which it differs from ER.
-        """
-        declared = {name: getattr(settings, name) for name in METHOD_CHOICES}
-        return declared | {"short_memory": min(settings.batch_size, settings.memory) // 2}
 
     def observe(self, pixels: Pixels, label: int) -> int | None:
         """Take in a new sample, whose `label` is a row of the head. Returns its slot if kept."""

@@ -7,12 +7,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple
 
-import torch
 from numpy.typing import NDArray
 
 from onstream_core.images import Pixels
-from onstream_core.networks.model import Model
-from onstream_learner.config.settings import LearnerSettings
+from onstream_core.networks.model import Model, Patches
+from onstream_learner.config.settings import METHOD_CHOICES, LearnerSettings
 from onstream_learner.evaluation.assessing import Photos
 from onstream_learner.evaluation.scoreboard import Predictor, Scoreboard
 from onstream_learner.state import State
@@ -46,16 +45,24 @@ class Strategy(ABC):
     ] = {}  # settings that neither a preset nor the user can change
     feature_blocks: list[int] | None = None  # their widths, if `encode` returns features
     prepare_batch_size: int | None = None  # images for one call of `prepare`, if it does anything
+    normal_row: int | None = None  # that of the class `settings.normal`, as of the latest sample
 
     def __init__(self, settings: LearnerSettings) -> None:
         self.settings = settings
-        self.device = torch.device(settings.device)
         self.samples = self.updates = self.flops = 0
 
     @staticmethod
     def defaults(settings: LearnerSettings) -> dict[str, Any]:
-        """Returns this method's values for settings that the user and the preset leave open."""
-        return {}
+        """Returns this method's values for settings that the user and the preset leave open.
+
+        A subclass returns only those in which it differs from ER.
+        """
+        declared = {name: getattr(settings, name) for name in METHOD_CHOICES}
+        return declared | {"short_memory": min(settings.batch_size, settings.memory) // 2}
+
+    @classmethod  # noqa: B027
+    def check(cls, settings: LearnerSettings) -> None:
+        """Raises `SettingError` if the settings do not fit together."""
 
     @classmethod
     def passes_per_sample(cls, settings: LearnerSettings) -> Passes:
@@ -72,6 +79,10 @@ class Strategy(ABC):
     def encode(self, pixels: Pixels) -> Encoded:
         """Called once for each sample, whether it is then learned or held out."""
         return pixels
+
+    def held_out_form(self, image: Encoded) -> Encoded:
+        """Returns what `predictor` needs of an encoded image."""
+        return image
 
     def prepare(self, images: list[Pixels]) -> None:  # noqa: B027
         """Called from other threads with images that `encode` will probably be given soon."""
@@ -129,6 +140,10 @@ class Strategy(ABC):
         """Returns samples that the method still keeps, with rows as labels, for another thread."""
         return Photos()
 
+    def kept_patches(self) -> dict[int, Patches]:
+        """Returns the patch tokens of some of those, by key, if there is a normal class."""
+        return {}
+
     @abstractmethod
     def stats(self) -> TrainingStats: ...
 
@@ -147,6 +162,10 @@ class Strategy(ABC):
 
     @abstractmethod
     def state(self) -> State: ...
+
+    def loaded(self, state: State) -> State:
+        """Makes a state that comes from an archive, and so holds arrays, fit for `restore`."""
+        return state
 
     @abstractmethod
     def restore(self, state: State) -> None: ...

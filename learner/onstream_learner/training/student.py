@@ -10,8 +10,9 @@ import torch
 from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from onstream_core.errors import SettingError
-from onstream_core.networks.classifier import BUILDING, Classifier
+from onstream_core.networks.classifier import Classifier, input_channels
+from onstream_core.networks.hub import wrong_size
+from onstream_core.networks.model import BUILDING
 from onstream_learner.config.training import TrainingSettings
 from onstream_learner.state import State
 from onstream_learner.tensors import upload, with_rows
@@ -259,11 +260,9 @@ def count_flops(name: str, side: int, trained_share: float = 1) -> tuple[int, in
         freeze_lower_layers(backbone, trained_share)
         with FlopCounterMode(display=False) as counter:
             try:
-                features = backbone(torch.zeros(1, 3, side, side))
+                features = backbone(torch.zeros(1, input_channels(name), side, side))
             except (ValueError, RuntimeError, AssertionError) as error:
-                raise SettingError(
-                    f"{name} cannot take images of {side} pixels: leave out image_size"
-                ) from error
+                raise wrong_size(name, side) from error
             forward = counter.get_total_flops()
             if features.requires_grad:
                 features.sum().backward()

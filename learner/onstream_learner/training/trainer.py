@@ -5,13 +5,15 @@ from fractions import Fraction
 from typing import ClassVar
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from onstream_core.errors import SettingError
 from onstream_core.images import Pixels
-from onstream_core.networks.classifier import MASKED
+from onstream_core.networks.classifier import input_channels
+from onstream_core.networks.model import MASKED
 from onstream_core.networks.torch_model import Preprocessing, TorchModel
-from onstream_learner import state as states
 from onstream_learner.augmentation import Augmentation
 from onstream_learner.config.settings import LearnerSettings
 from onstream_learner.evaluation.assessing import MAX_ENCODED, Photos
@@ -20,6 +22,7 @@ from onstream_learner.memory import Memory, Store, capacity
 from onstream_learner.memory.policies import POLICIES, Indices, Policy
 from onstream_learner.state import State
 from onstream_learner.tensors import upload
+from onstream_learner.training import saving
 from onstream_learner.training.batch import Batch
 from onstream_learner.training.class_means import NearestMean
 from onstream_learner.training.rank import Rank
@@ -42,13 +45,23 @@ class Trainer(Strategy):
     # can be replayed as a CUDA graph, or split among ranks.
     self_contained = False
 
+    @classmethod
+    def check(cls, settings: LearnerSettings) -> None:
+        if settings.short_memory > (samples := capacity(settings)):
+            raise SettingError(
+                f"short_memory ({settings.short_memory}) is a part of memory ({samples} samples), "
+                "and cannot be larger"
+            )
+
     def __init__(self, settings: LearnerSettings) -> None:
         super().__init__(settings)
+        self.device = torch.device(settings.device)
         self.rng = np.random.default_rng(settings.seed)
         self.student = Student(settings, self.rng)
         size, in_turn = capacity(settings) or settings.batch_size, settings.long_draw == "turns"
+        compress, channels = settings.compress_memory, input_channels(settings.backbone)
         self.store = Store(
-            size, settings.image_size, self.device, compress=settings.compress_memory
+            size, settings.image_size, self.device, compress=compress, channels=channels
         )
         short_size = settings.short_memory if settings.memory else size
         self.memory = Memory(size, short_size, self.eviction_policy(), self.rng, in_turn=in_turn)
@@ -221,15 +234,18 @@ class Trainer(Strategy):
         return super().total_bytes + self.student.optimizer_bytes + index
 
     def state(self) -> State:
-        saved = states.gather(self, [*ALWAYS_SAVED, *self.saved])
+        saved = saving.gather(self, [*ALWAYS_SAVED, *self.saved])
         return saved | {
             "rng": self.rng.bit_generator.state,
-            "_trainer": states.gather(self, ["losses"]) | {"means": self._class_means.state()},
+            "_trainer": saving.gather(self, ["losses"]) | {"means": self._class_means.state()},
         }
 
+    def loaded(self, state: State) -> State:
+        return {key: saving.with_tensors(value) for key, value in state.items()}
+
     def restore(self, state: State) -> None:
-        states.scatter(self, [*ALWAYS_SAVED, *self.saved], state, self.device)
+        saving.scatter(self, [*ALWAYS_SAVED, *self.saved], state, self.device)
         self.rng.bit_generator.state = state["rng"]
         if "_trainer" in state:  # Older checkpoints lack it.
-            states.scatter(self, ["losses"], state["_trainer"], self.device)
+            saving.scatter(self, ["losses"], state["_trainer"], self.device)
             self._class_means.restore(state["_trainer"]["means"], self.device)

@@ -9,7 +9,7 @@ import pytest
 from huggingface_hub import constants, hf_hub_download
 
 from onstream_core.errors import SettingError
-from onstream_core.networks.pretrained import CONFIG, PROCESSOR, WEIGHTS, locate
+from onstream_core.networks.hub import CONFIG, PROCESSOR, WEIGHTS, locate
 
 NAME = "someone/backbone"
 TIMM_CONFIG = json.dumps({"pretrained_cfg": {"input_size": [3, 8, 8]}}).encode()

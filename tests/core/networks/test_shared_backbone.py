@@ -1,4 +1,4 @@
-from onstream_core.networks.converting import int8_backbone
+from onstream_core.networks.int8 import int8_backbone
 from onstream_core.networks.onnx_model import shared_backbone
 
 

@@ -71,4 +71,4 @@ def test_what_cannot_be_shared_is_refused(values, fix, monkeypatch):
     for name, value in {"TORCHELASTIC_RUN_ID": "x", "WORLD_SIZE": "3", "RANK": "0"}.items():
         monkeypatch.setenv(name, value)
     with pytest.raises(SettingError, match=fix):
-        ranks.build_method(resolve(support.TINY | values))
+        ranks.build_leader(resolve(support.TINY | values))

@@ -12,7 +12,7 @@ from huggingface_hub import constants
 
 import support
 from onstream_core.errors import SettingError
-from onstream_core.networks import converting
+from onstream_core.networks import int8
 from onstream_core.snapshots.archive import DamagedError
 from onstream_core.snapshots.store import SnapshotStore
 from onstream_core.wire.messages import Announcement
@@ -53,7 +53,7 @@ def test_int8_features_are_close_to_torch_s_and_ignore_the_batch(kind, request):
 @pytest.mark.slow
 def test_a_conversion_is_cached_and_repeated_if_the_cache_is_damaged(vit, monkeypatch):
     file, conversions = encoder(vit).backbone.file, []
-    monkeypatch.setattr(converting, "_quantized", lambda *_: conversions.append(1) or file)
+    monkeypatch.setattr(int8, "_convert", lambda *_, patches: conversions.append(1) or file)
     assert (encoder(vit).backbone.file, conversions) == (file, [])
     (cached,) = (p for p in Path(constants.HF_ASSETS_CACHE).glob("*/*") if p.read_bytes() == file)
     cached.write_bytes(file[:1000])
@@ -64,7 +64,7 @@ def test_a_backbone_that_cannot_be_converted_is_served_by_torch(
     vit, learn, bus, storage, tmp_path, monkeypatch, caplog
 ):
     monkeypatch.setattr(constants, "HF_ASSETS_CACHE", str(tmp_path))
-    monkeypatch.setattr(converting, "_quantized", lambda *_: b"not ONNX")
+    monkeypatch.setattr(int8, "_convert", lambda *_, patches: b"not ONNX")
     folder = shutil.copytree(vit, tmp_path / "vit")
     result = learn(support.stream(), backbone=str(folder), **FROZEN)
     shutil.rmtree(folder)

@@ -10,7 +10,7 @@ from onstream import Learner
 from onstream.cli.main import cli
 from onstream_core.doubt.traffic import Summary
 from onstream_core.errors import DataError
-from onstream_core.library.traffic import write_served
+from onstream_core.library.traffic import Served, write_served
 from onstream_core.wire.records import Retire, Sample, Split
 from support import END, record, records
 
@@ -53,7 +53,7 @@ def test_commands_and_python_keep_the_precision_that_the_state_was_served_at(
         return answer["verdict"], Learner.load(place["state"]).answer_one(photo).verdict
 
     assert verdicts() == ("sure", "sure")
-    write_served(library, 0.999, [Summary("door", seen_at=1.0, shifted_at=1.0)])
+    write_served(library, Served(0.999, [Summary("door", seen_at=1.0, shifted_at=1.0)]))
     assert verdicts() == ("unsure", "unsure")
     assert verdicts("--target-precision=0.9") == ("sure", "unsure")
     text = run("report")

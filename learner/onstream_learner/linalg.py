@@ -1,0 +1,35 @@
+"""Solves large positive definite systems in float32. NumPy's own solvers copy to float64."""
+
+import numpy as np
+
+from onstream_core.networks.model import Floats
+
+BLOCK = 128
+
+
+class Cholesky:
+    """Overwrites `matrix`. Raises `LinAlgError` if that is not positive definite."""
+
+    def __init__(self, matrix: Floats) -> None:
+        self._lower, self._blocks = matrix, list[tuple[int, int, Floats]]()
+        for start in range(0, len(matrix), BLOCK):
+            end = start + BLOCK
+            column = (
+                matrix[start:, start:end] - matrix[start:, :start] @ matrix[start:end, :start].T
+            )
+            inverse = np.linalg.inv(np.linalg.cholesky(column[:BLOCK]))
+            matrix[end:, start:end] = column[BLOCK:] @ inverse.T
+            self._blocks.append((start, end, inverse))
+
+    def solve(self, right: Floats) -> Floats:
+        """Overwrites `right` [n, any] with the solution, and returns it."""
+        lower = self._lower
+        for start, end, inverse in self._blocks:
+            right[start:end] = inverse @ (
+                right[start:end] - lower[start:end, :start] @ right[:start]
+            )
+        for start, end, inverse in reversed(self._blocks):
+            right[start:end] = inverse.T @ (
+                right[start:end] - lower[end:, start:end].T @ right[end:]
+            )
+        return right
