@@ -190,8 +190,8 @@ def resume_experiment(given: Mapping[str, Any], saved: Mapping[str, Any]) -> Lea
 
 def former_defaults(saved: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the saved settings whose values were the method's defaults in an earlier release."""
-    if saved["preset"] == "fine-tuned" and saved["features"] != "patches":
-        return {name: saved[name] for name in FORMERLY_FINE_TUNED}
+    if saved.get("preset") == "fine-tuned" and saved.get("features") != "patches":
+        return {"features": "last"} | {n: saved[n] for n in FORMERLY_FINE_TUNED if n in saved}
     former = FORMER_DEFAULTS.get(saved["method"], {})
     return {name: value for name, value in former.items() if saved.get(name) == value}
 

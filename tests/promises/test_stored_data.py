@@ -7,8 +7,8 @@ import threading
 from contextlib import closing
 from dataclasses import replace
 
+import numpy as np
 import pytest
-import torch
 
 import keep_formats
 import onstream
@@ -70,8 +70,8 @@ def assert_holds(tree, stored, path=""):
     if isinstance(stored, dict):
         for key, value in stored.items():
             assert_holds(tree[key], value, f"{path}/{key}")
-    elif torch.is_tensor(stored):
-        torch.testing.assert_close(tree, stored, rtol=0, atol=0, equal_nan=True, msg=path)
+    elif isinstance(stored, np.ndarray):
+        np.testing.assert_array_equal(np.asarray(tree), stored, path, strict=True)
     else:
         assert tree == stored, path
 

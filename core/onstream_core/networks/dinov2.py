@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -44,18 +45,22 @@ def build(file: Path, blueprint: Blueprint, size: int) -> tuple[ModelProto, list
         tokens = _embed(graph, within("embeddings."), blueprint, side)
         for n in range(depth):
             tokens = _layer(graph, within(f"encoder.layer.{n}."), config, tokens)
-            states.append(graph.Reshape(graph.Slice(tokens, [1], [1 + side**2]), [side, side, -1]))
+            states.append(tokens)
         output = _norm(graph, within("layernorm."), config, graph.Gather(tokens, 0))
+
+    @cache
+    def patches_after(layer: int) -> str:
+        return graph.Reshape(graph.Slice(states[layer], [1], [1 + side**2]), [side, side, -1])
 
     bell, parts = pooling.bell(side, side)[..., None], []
     for n in pooling.pooled_layers([width] * depth):
-        weighted = graph.Mul(states[n], bell)
+        weighted = graph.Mul(patches_after(n), bell)
         parts.append(graph.Div(weighted, _length(graph, graph.ReduceSum(weighted, [0, 1]))))
     graph.named(graph.Concat(*parts, axis=2), PARTS)
     first, last = (graph.Div(x, _length(graph, x)) for x in (output, _colour(graph, size)))
     inner = graph.ReduceSum(PARTS, [0, 1], keepdims=0)
     graph.named(graph.Concat(first, inner, last, axis=0), OUTPUT)
-    for_patches = [states[n] for n in pooling.layers_at(pooling.PATCH_DEPTHS, depth)]
+    for_patches = [*map(patches_after, pooling.layers_at(pooling.PATCH_DEPTHS, depth))]
     graph.named(graph.Concat(*(graph.Unsqueeze(x, [0]) for x in for_patches), axis=0), LAYERS)
 
     widths = [width] * (1 + len(parts)) + [pooling.COLOUR_WIDTH]

@@ -155,7 +155,9 @@ def _with_detector(assessment: Assessment, model: Model, material: Material) -> 
     is_defect = np.array([name != material.normal for name in material.photos])[photos.labels]
     if not is_defect.all():
         sketched = sketches.sketch(photos.features(model.width), sketches.space_of(model))
-        groups = Groups.find(sketched, photos.labels, photos.groups(material.groups)).of_photo
+        # Good parts can be so alike that a chain of near-copies would join them all.
+        largest = min(max(len(sketched) // detecting.FOLDS, 6), LARGEST)
+        groups, _ = Groups.find(sketched, photos.labels, photos.groups(material.groups), largest)
         if not (needed := detecting.photos_needed(groups[~is_defect])):
             patches = [material.patches[key] for key in photos.keys.tolist()]
             detector, scored = detecting.fit(patches, is_defect, groups)
@@ -188,7 +190,7 @@ def _score_test_split(model: Model, material: Material) -> Findings:
 def _cross_validate(model: Model, material: Material, blocks: list[int]) -> Assessment:
     everything, classes = material.held_out.then(material.trained), len(material.photos)
     photos = everything.take(chosen := everything.to_assess(MAX_FITTED, material.groups))
-    features, labels = photos.features(model.width), photos.labels
+    features, labels = photos.features(sum(blocks)), photos.labels
     references = sketches.sketch(features, sketches.space_of(model))
     groups, copy_distance = Groups.find(references, labels, photos.groups(material.groups))
     ladder = Ladder.of(references, labels, groups)

@@ -21,7 +21,7 @@ HALF_WEIGHT_AT = 100  # updates
 RIDGE_WEIGHT = 0.5  # of its logits, once the trained head has its whole weight
 # A head fits a small class's few samples too closely, and so answers it too seldom. The logit of a
 # class of n samples is lowered by RARITY · log(n + FEW).
-RARITY, FEW = 1.0, 10
+RARITY, FEW = 1.0, 20
 
 
 class PatchTuning(Frozen):

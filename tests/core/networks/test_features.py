@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import backbones
-from onstream_core.networks import features
+from onstream_core.networks import pooling
 from onstream_core.networks.features import LayerFeatures, colour_histogram, pool
 from onstream_core.networks.pretrained import Pretrained
 
@@ -37,7 +37,7 @@ def test_the_blocks_are_the_output_the_inner_layers_and_colour(kind, size, width
 
 
 def test_deep_layers_are_left_out_of_a_wide_backbone(resnet, monkeypatch):
-    monkeypatch.setattr(features, "MAX_INNER_WIDTH", 100)
+    monkeypatch.setattr(pooling, "MAX_INNER_WIDTH", 100)
     assert LayerFeatures.of(resnet, 16).widths() == [96, 32, 48, 384]
 
 

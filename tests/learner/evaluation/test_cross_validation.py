@@ -23,7 +23,7 @@ def bursts():
 @pytest.mark.parametrize("rung", [0, 3, -1])
 def test_the_closed_form_equals_a_fit_without_what_is_left_out(bursts, rung):
     features, labels, ladder = bursts
-    left_out = ladder.order[0, : ladder.counts[0, rung]].numpy()
+    left_out = ladder.order[0, : ladder.counts[0, rung]]
     assert {*range(BURST)} <= {*left_out} <= {*np.flatnonzero(labels == labels[0])}
     centred = features.astype(float) - features.mean(0)
     points = centred / np.sqrt(centred.var(0).sum())

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import torch
 
 from onstream_learner.methods import block_ridge
 from onstream_learner.methods.block_ridge import BlockRidge
@@ -27,7 +26,7 @@ def fitted(points, labels):
 
 
 def scores(sums, points):
-    weight, bias = (tensor.numpy() for tensor in sums.solve())
+    weight, bias = sums.solve()
     return points @ weight.T + bias
 
 
@@ -62,7 +61,7 @@ def test_no_bit_depends_on_when_the_head_is_solved_or_saved_or_on_a_removed_samp
                 sums.add(points[n + 1], 0, weight=-1)
         return sums.solve(), sums.products
 
-    torch.testing.assert_close(live(True), live(False), rtol=0, atol=0)
+    np.testing.assert_equal(live(True), live(False))
 
 
 def test_colour_loses_its_weight_where_it_is_noise():
@@ -70,7 +69,7 @@ def test_colour_loses_its_weight_where_it_is_noise():
 
     def weight_of_colour(centres):
         weight, _ = fitted(draw(labels, centres=centres), labels).solve()
-        return weight[:, 64:].norm() / weight.norm()
+        return np.linalg.norm(weight[:, 64:]) / np.linalg.norm(weight)
 
     assert weight_of_colour(colourless) < weight_of_colour(CENTRES) / 5
 

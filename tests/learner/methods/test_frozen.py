@@ -142,7 +142,7 @@ def test_the_head_is_the_ridge_regression_that_cross_validation_prefers():
 
     _, penalty, scores = min(map(fit, np.logspace(-3, 2, 21)))
     assert 0.01 < penalty < 10
-    weight, bias = (tensor.numpy() for tensor in sums.solve())
+    weight, bias = sums.solve()
     assert points @ weight.T + bias == pytest.approx(10 * scores, abs=1e-3)
 
 
@@ -150,11 +150,11 @@ def test_calibration_finds_the_temperature_and_measures_what_is_left():
     torch.manual_seed(0)
     logits = 2 * torch.randn(2000, 4)
     truth = torch.multinomial(logits.softmax(1), 1)[:, 0]
-    assert calibration.calibration_error((4 * logits).softmax(1), truth) > 0.15
+    assert calibration.calibration_error((4 * logits).softmax(1).numpy(), truth.numpy()) > 0.15
     fit = calibration.calibrate((4 * logits).numpy(), truth.numpy())
     assert (fit.temperature, fit.error) == (pytest.approx(4, rel=0.15), pytest.approx(0, abs=0.04))
-    sure = torch.tensor([[0.9, 0.1]] * 2 + [[0.6, 0.4]] * 2)
-    assert calibration.calibration_error(sure, torch.tensor([0, 0, 0, 1])) == pytest.approx(0.1)
+    sure = np.array([[0.9, 0.1]] * 2 + [[0.6, 0.4]] * 2)
+    assert calibration.calibration_error(sure, np.array([0, 0, 0, 1])) == pytest.approx(0.1)
 
 
 def test_the_served_confidence_is_the_calibrated_one():

@@ -18,7 +18,7 @@ from onstream_core.snapshots.store import SnapshotStore
 from onstream_core.wire.messages import Announcement
 from onstream_core.wire.records import Sample
 from onstream_learner.resolving import resolve
-from onstream_learner.training import encoders
+from onstream_learner.training import encoders, torch_encoder
 
 FROZEN = {"method": "frozen", "holdout": 0}
 GREY = np.full((8, 8, 3), 90, np.uint8)
@@ -43,11 +43,11 @@ def encoder(backbone, **values):
 @pytest.mark.parametrize("kind", ["vit", "resnet"])
 def test_int8_features_are_close_to_torch_s_and_ignore_the_batch(kind, request):
     backbone = request.getfixturevalue(kind)
-    int8, exact = (encoder(backbone, image_size=8, precision=p) for p in ("auto", "float32"))
-    assert (type(int8), int8.widths) == (encoders.OnnxEncoder, exact.widths)
-    for image, features in zip(IMAGES, int8(IMAGES), strict=True):
-        np.testing.assert_array_equal(features, int8(image[None])[0])
-        assert features == pytest.approx(exact(image[None])[0], abs=0.03)
+    quantised, exact = (encoder(backbone, image_size=8, precision=p) for p in ("auto", "float32"))
+    assert (type(quantised), quantised.widths) == (encoders.OnnxEncoder, exact.widths)
+    for image, features in zip(IMAGES, quantised(IMAGES)[0], strict=True):
+        np.testing.assert_array_equal(features, quantised(image[None])[0][0])
+        assert features == pytest.approx(exact(image[None])[0][0], abs=0.03)
 
 
 @pytest.mark.slow
@@ -97,8 +97,8 @@ def test_encoding_ahead_on_several_threads_changes_no_weight_and_wastes_no_pass(
 def test_a_padded_batch_gives_each_image_the_same_features_in_any_company(vit):
     """As on a GPU."""
     batched = encoder(vit, precision="float32")
-    batched.batch_size = encoders.GPU_BATCH
-    np.testing.assert_array_equal(batched(IMAGES)[0], batched(IMAGES[:1])[0])
+    batched.batch_size = torch_encoder.GPU_BATCH
+    np.testing.assert_array_equal(batched(IMAGES)[0][0], batched(IMAGES[:1])[0][0])
 
 
 @pytest.mark.slow
