@@ -10,6 +10,7 @@ from onstream_core.installed import own_version
 if TYPE_CHECKING:
     from onstream.checks import check_method
     from onstream.learner import Answer, Learner
+    from onstream.report import Report
     from onstream_learner.methods import Batch, Method
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "Learner",
     "Method",
     "OnstreamError",
+    "Report",
     "SampleError",
     "SettingError",
     "StateError",
@@ -32,6 +34,7 @@ _LAZY = {
     "Batch": "onstream_learner.methods",
     "Learner": "onstream.learner",
     "Method": "onstream_learner.methods",
+    "Report": "onstream.report",
     "check_method": "onstream.checks",
 }
 

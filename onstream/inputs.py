@@ -2,7 +2,7 @@
 
 import numbers
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Protocol, cast
 
@@ -22,13 +22,16 @@ class ArrayLike(Protocol):
     def __array__(self) -> NDArray[Any]: ...
 
 
-ImageLike = Image.Image | ArrayLike | bytes | str | os.PathLike[str]
+ImageLike = Image.Image | ArrayLike | bytes | str | os.PathLike[str] | Mapping[Any, Any]
 Label = str | int
 
 CHANNELS = (1, 3, 4)
+FILE_OR_PICTURE = (str, os.PathLike, bytes, bytearray, memoryview, Image.Image)
 
 
 def to_pixels(image: ImageLike, size: int, limits: Limits) -> images.Pixels:
+    if isinstance(image, Mapping):
+        return to_pixels(_image_in(image), size, limits)
     if isinstance(image, str | os.PathLike):
         try:
             return images.decode(Path(image).expanduser().read_bytes(), size, limits)
@@ -43,11 +46,13 @@ def to_pixels(image: ImageLike, size: int, limits: Limits) -> images.Pixels:
     return images.decode(image, size, limits)
 
 
-def is_one_image(images: object) -> bool:
-    """Returns whether this is a single image, which must not be iterated as many."""
+def to_list(images: Iterable[ImageLike]) -> list[ImageLike]:
+    """Refuses a single image, which must not be iterated as many."""
     shape = tuple(getattr(images, "shape", ()))
     is_colour_array = len(shape) == 3 and shape[2] in CHANNELS
-    return is_colour_array or isinstance(images, str | bytes | os.PathLike | Image.Image)
+    if is_colour_array or isinstance(images, (*FILE_OR_PICTURE, Mapping)):
+        raise SampleError("one image was given where many are expected: put it in a list")
+    return [*images]
 
 
 def to_label(label: object, what: str = "label") -> Label:
@@ -69,6 +74,22 @@ def to_groups(groups: object, count: int, limits: Limits) -> list[str]:
     if given is None or len(given) != count:
         raise SampleError("learn_many needs a group for each image: give it a list of them")
     return ["" if g is None else clean_group(str(to_label(g, "group")), limits) for g in given]
+
+
+def _image_in(sample: Mapping[Any, Any]) -> Any:
+    """A sample of River's may have other fields, such as its time."""
+    if "image" in sample:
+        return sample["image"]
+    found = [
+        value
+        for value in sample.values()
+        if isinstance(value, FILE_OR_PICTURE) or getattr(value, "ndim", 0) > 1
+    ]
+    if len(found) != 1:
+        raise SampleError(
+            f"cannot tell which of the keys {[*sample]!r:.200} holds the image: name it 'image'"
+        )
+    return found[0]
 
 
 def _from_array(image: object, bit_depth: int | None) -> Image.Image:

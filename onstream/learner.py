@@ -13,13 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 import onstream_learner.learner
-from onstream.inputs import ImageLike, Label, is_one_image, to_groups, to_label, to_pixels
+from onstream.inputs import ImageLike, Label, to_groups, to_label, to_list, to_pixels
+from onstream.report import Report
 from onstream_core.config.limits import Limits
 from onstream_core.config.settings import declarations, refuse_unknown
 from onstream_core.config.storage import Storage
 from onstream_core.corrections.rules import check_room
 from onstream_core.doubt.copies import fingerprint
-from onstream_core.doubt.report import ModelReport
 from onstream_core.doubt.settings import VerdictSettings
 from onstream_core.doubt.traffic import Cameras
 from onstream_core.doubt.verdicts import Judge
@@ -29,6 +29,7 @@ from onstream_core.library.reading import Library
 from onstream_core.library.scoring import read_counts
 from onstream_core.library.settings import LibrarySettings
 from onstream_core.library.traffic import read_served
+from onstream_core.networks.model import Model, Outputs
 from onstream_core.snapshots import archive
 from onstream_core.wire.records import clean_label
 from onstream_core.wire.tally import Audit, Counts
@@ -57,6 +58,12 @@ class Answer(_Answer):
     abnormal: bool | None = None
     abnormality: float | None = None  # from 0 to 1; above 0.5, the image is abnormal
 
+    def __repr__(self) -> str:
+        if self.abnormal is None:
+            return super().__repr__()
+        more = f"abnormal={self.abnormal}, abnormality={self.abnormality}"
+        return f"{super().__repr__()[:-1]}, {more})"
+
 
 @contextmanager
 def _with_gradients() -> Iterator[None]:
@@ -69,6 +76,7 @@ class Learner:
     """An image classifier that learns one sample at a time, and can answer at any moment.
 
     An image is a PIL image, an array or tensor, the bytes of an image file, or a file's path.
+    It may come in a dict, as River's samples do.
     A label is text or a whole number, and comes back as it was taught. New labels make new classes.
 
     `settings` are the learning settings and limits of the command line, such as `method="sdp"` or
@@ -79,6 +87,7 @@ class Learner:
     _judge: Judge | None = None  # of what has been learned so far
     _audits: Sequence[Audit] = ()  # of the state that it was loaded from
     _targets = VerdictSettings()
+    _supervised = _multiclass = True  # River asks these of a classifier.
 
     @_with_gradients()
     def __init__(self, *, method: "str | type[Method] | None" = None, **settings: Any) -> None:
@@ -150,7 +159,11 @@ class Learner:
 
     def predict_proba_one(self, image: ImageLike) -> dict[Label, float]:
         """Returns each class's probability."""
-        return dict(zip(self.classes, self._predict([image])[0].tolist(), strict=True))
+        return self.predict_proba_many([image])[0]
+
+    def predict_proba_many(self, images: Iterable[ImageLike]) -> list[dict[Label, float]]:
+        classes = self.classes
+        return [dict(zip(classes, row, strict=True)) for row in self._predict(images).tolist()]
 
     def answer_one(
         self,
@@ -177,7 +190,7 @@ class Learner:
         if not (pixels and self.classes):
             return [Answer(None, 0.0, "unknown", 1.0)] * len(pixels)
         judge, classes, answers = self._judge_for(targets), self.classes, []
-        outputs = judge.model.run(np.stack(pixels))
+        outputs = self._run(judge.model, pixels)
         judgements = self._cameras[""].answer_all(judge, judge.look(outputs))
         for row, judged in zip(outputs.probabilities, judgements, strict=True):
             answer = Answer(
@@ -194,10 +207,10 @@ class Learner:
 
     def report(
         self, *, target_precision: float | None = None, max_miss: float | None = None
-    ) -> ModelReport:
+    ) -> Report:
         """How good the model is, and what would make it better, as `GET /report` gives it."""
         judge = self._judge_for(self._targets_with(target_precision, max_miss))
-        return ModelReport.on(judge, None, Counts(), self._cameras)
+        return Report.on(judge, None, Counts(), self._cameras)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file, from which `load` resumes exactly."""
@@ -301,15 +314,29 @@ class Learner:
         return [names[label] for label in labels], new
 
     def _decode(self, images: Iterable[ImageLike]) -> list[Pixels]:
-        if is_one_image(images):
-            raise SampleError("one image was given where many are expected: put it in a list")
         size, limits = self._core.settings.image_size, self._core.limits
-        return [to_pixels(image, size, limits) for image in images]
+        return [to_pixels(image, size, limits) for image in to_list(images)]
 
     def _predict(self, images: Iterable[ImageLike]) -> NDArray[np.float32]:
-        if not (pixels := self._decode(images)):
-            return np.empty((0, len(self.classes)), np.float32)
-        return self._core.model().predict(np.stack(pixels))
+        if not ((pixels := self._decode(images)) and self.classes):
+            return np.empty((len(pixels), len(self.classes)), np.float32)
+        return self._run(self._core.model(), pixels).probabilities
+
+    def _run(self, model: Model, pixels: list[Pixels]) -> Outputs:
+        outputs = model.run(np.stack(pixels))
+        self._core.method.reuse(pixels, outputs)
+        return outputs
+
+    @property
+    def _raw_memory_usage(self) -> int:
+        """In bytes, for River's `show_memory`."""
+        return self._core.method.total_bytes
+
+
+with suppress(ImportError):  # River's metrics refuse a model of any other type.
+    from river.base import Classifier
+
+    Classifier.register(Learner)
 
 
 def _name_of(method: "str | type[Method]") -> str:

@@ -1,10 +1,24 @@
 """Solves large positive definite systems in float32. NumPy's own solvers copy to float64."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from onstream_core.networks.model import Floats
 
 BLOCK = 128
+
+_thread_pools = cache(ThreadpoolController)  # Finding them takes longer than a small solve.
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """More threads change the last bits, and on a busy machine spin for each small product."""
+    with _thread_pools().limit(limits=1, user_api="blas"):
+        yield
 
 
 class Cholesky:

@@ -10,6 +10,7 @@ import msgspec
 from prometheus_client.parser import text_string_to_metric_families
 
 import onstream
+import onstream.sklearn
 import support
 from onstream.cli.main import cli
 from onstream.config import DECLARED
@@ -35,10 +36,13 @@ FOR_INSTANCES = (
 
 def python():
     exported = {name: getattr(onstream, name) for name in onstream.__all__}
+    exported["ImageClassifier"] = onstream.sklearn.ImageClassifier
     members = {
         "Learner": [name for name in vars(onstream.Learner) if name[0] != "_"] + ["__init__"],
         "Batch": [*onstream.Batch._fields, "known", "rows"],
-        "Answer": onstream.Answer._fields,
+        "Answer": [*onstream.Answer._fields, "abnormal", "abnormality"],
+        "Report": ["to_dict"],
+        "ImageClassifier": ["__init__", "fit", "partial_fit", "predict", "predict_proba", "score"],
         "Method": FOR_SUBCLASSES.split(),
     }
     for owner, names in members.items():

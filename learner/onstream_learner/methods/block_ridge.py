@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onstream_core.networks.model import Floats
-from onstream_learner.linalg import Cholesky
+from onstream_learner.linalg import Cholesky, one_blas_thread
 from onstream_learner.methods.ridge import SHARPNESS, Ridge
 from onstream_learner.methods.triangle import Doubles, Triangle
 
@@ -49,7 +49,7 @@ class BlockRidge(Ridge):
         self._products = Triangle(matrix)
 
     def solve(self) -> tuple[Floats, Floats]:
-        with SOLVING:
+        with SOLVING, one_blas_thread():
             return super().solve()
 
     def _subtract_mean(self, total: Doubles, count: float) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from onstream_core.errors import SampleError, StateError
 from onstream_core.images import Pixels
 from onstream_core.networks.hub import BUILT_IN
-from onstream_core.networks.model import Floats, Model, Patches
+from onstream_core.networks.model import Floats, Model, Outputs, Patches
 from onstream_core.networks.patch_head import PatchHead
 from onstream_learner.config.settings import LearnerSettings
 from onstream_learner.evaluation import Scoreboard, calibration
@@ -17,7 +17,7 @@ from onstream_learner.methods.block_ridge import BlockRidge
 from onstream_learner.methods.patch_bank import PatchBank
 from onstream_learner.methods.ridge import Ridge
 from onstream_learner.state import State
-from onstream_learner.training.encoders import build_encoder
+from onstream_learner.training.encoders import OnnxEncoder, build_encoder
 from onstream_learner.training.strategy import Encoded, Passes, Rows, Strategy, TrainingStats
 
 SAVED = ("samples", "updates", "flops", "temperature")
@@ -97,6 +97,16 @@ class Frozen(Strategy):
         if len(self._prepared) > MAX_PREPARED:  # Those of refused samples are never taken.
             self._prepared = {}
         self._prepared.update(zip(map(np.ndarray.tobytes, images), self._run(images), strict=True))
+
+    def reuse(self, images: list[Pixels], outputs: Outputs) -> None:
+        if not isinstance(self.encoder, OnnxEncoder):  # torch's last bits depend on the batch.
+            return
+        _, features, patches = outputs
+        for n in range(len(images))[-MAX_PREPARED:]:
+            encoded = features[n].copy(), None if patches is None else patches[n].copy()
+            self._prepared[images[n].tobytes()] = encoded
+        for oldest in [*self._prepared][:-MAX_PREPARED]:
+            del self._prepared[oldest]
 
     def encode(self, pixels: Pixels) -> Encoded:
         """Rounds features to float16 here, so that a correction subtracts what was added."""

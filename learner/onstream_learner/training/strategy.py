@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 from numpy.typing import NDArray
 
 from onstream_core.images import Pixels
-from onstream_core.networks.model import Model, Patches
+from onstream_core.networks.model import Model, Outputs, Patches
 from onstream_learner.config.settings import METHOD_CHOICES, LearnerSettings
 from onstream_learner.evaluation.assessing import Photos
 from onstream_learner.evaluation.scoreboard import Predictor, Scoreboard
@@ -86,6 +86,9 @@ class Strategy(ABC):
 
     def prepare(self, images: list[Pixels]) -> None:  # noqa: B027
         """Called from other threads with images that `encode` will probably be given soon."""
+
+    def reuse(self, images: list[Pixels], outputs: Outputs) -> None:  # noqa: B027
+        """Called with what the model gave for images that `encode` may be given next."""
 
     @abstractmethod
     def learn(self, image: Encoded, row: int, key: int) -> None:
