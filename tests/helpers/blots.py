@@ -13,9 +13,9 @@ def place(seed):
 
 
 def part(label="good", seed=0, exposure=0):
-    """Parts differ in brightness and texture. An exposure adds only a little noise."""
+    """Parts differ in texture. An exposure adds only a little noise."""
     rng = np.random.default_rng(seed)
-    image = rng.integers(100, 150) + rng.integers(-20, 21, (SIDE, SIDE, 1)).repeat(3, 2)
+    image = 125 + rng.integers(-20, 21, (SIDE, SIDE, 1)).repeat(3, 2)
     image += np.random.default_rng([seed, exposure]).integers(-1, 2, image.shape)
     if label != "good":
         image[tuple(slice(PATCH * n, PATCH * (n + 1)) for n in place(seed))] = DEFECTS[label]

@@ -133,4 +133,5 @@ def test_a_network_that_trains_cannot_have_a_normal_class():
 @pytest.mark.parametrize("kind", ["vit", "resnet"])
 def test_other_backbones_give_patches_too(kind, request):
     learner = blots.learner(request.getfixturevalue(kind), {"good": 30}, normal="good")
-    assert learner.answer_one(np.full((32, 32, 3), (255, 0, 0), np.uint8)).abnormal
+    good, red = learner.answer_many([part(seed=NEW), np.full((32, 32, 3), (255, 0, 0), np.uint8)])
+    assert (good.abnormal, red.abnormal) == (False, True)
