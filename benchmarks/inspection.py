@@ -37,16 +37,16 @@ def rates(answers: list[onstream.Answer], test: list[Tile]) -> str:
     )
 
 
-def from_good_photos(train: list[Tile], test: list[Tile], masks: Path, seed: int) -> None:
+def from_good_photos(good: list[Tile], test: list[Tile], masks: Path) -> None:
     started = time.process_time()
-    (learner := taught(tiles.good_ones(train, seed))).report()
+    (learner := taught(good)).report()
     learned = time.process_time()
     answers = [learner.answer_one(tile.path) for tile in test]
     milliseconds = 1000 * (time.process_time() - learned) / len(test)
     defects = [tile for tile in test if tile.label != GOOD]
     peaks = [tiles.peak_is_on_defect(learner.heat_map(t.path), t, masks) for t in defects]
     print(
-        f"{tiles.TAUGHT} good photos, draw {seed}: {rates(answers, test)}, "
+        f"{len(good)} good photos: {rates(answers, test)}, "
         f"peak on the defect {np.mean(peaks):.0%}; "
         f"CPU: {learned - started:.0f} s to learn, {milliseconds:.0f} ms an answer"
     )
@@ -87,7 +87,11 @@ def main(folder: Path, masks: Path) -> None:
     train, test = tiles.read(folder, "train"), tiles.read(folder, "test")
     random.Random(0).shuffle(train)
     for seed in SEEDS:
-        from_good_photos(train, test, masks, seed)
+        from_good_photos(tiles.good_ones(train, seed), test, masks)
+    print("With no groups given:", end=" ")
+    from_good_photos(
+        [t._replace(group=None) for t in tiles.good_ones(train, SEEDS[0])], test, masks
+    )
     with_labels(train, test)
     with_an_unseen_kind(train, test)
 

@@ -16,7 +16,7 @@ CELLS = 16  # along each side. A map's peak is on the defect if its cell touches
 class Tile(NamedTuple):
     path: Path
     label: str
-    group: str
+    group: str | None
 
 
 def read(folder: Path, split: str) -> list[Tile]:

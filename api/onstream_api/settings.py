@@ -95,7 +95,7 @@ def _check_url(url: str, flag: str, scheme: str) -> None:
     )
 
 
-class ApiConfig(LibraryConfig, does=(Job.CHECK_LABELS, Job.USE_SNAPSHOTS)):
+class ApiConfig(LibraryConfig, does=(Job.CHECK_LABELS, Job.USE_SNAPSHOTS, Job.GIVE_VERDICTS)):
     server: ServerSettings
     verdicts: VerdictSettings
     sensors: SensorSettings

@@ -33,8 +33,12 @@ class OfflineConfig(ServiceConfig, does=(Job.USE_SNAPSHOTS,)):
     given: Values  # for `method`, which may name a user's own
 
 
-class JudgingConfig(OfflineConfig, LibraryConfig):
+class ExportConfig(OfflineConfig, LibraryConfig):
     verdicts: VerdictSettings
+
+
+class JudgingConfig(ExportConfig, does=(Job.GIVE_VERDICTS,)):
+    pass
 
 
 def latest_snapshot(config: OfflineConfig, own_method: str | None) -> "Snapshot":
@@ -96,7 +100,7 @@ def aliases(config: OfflineConfig) -> dict[str, str]:
 
 
 def judge_of(
-    snapshot: "Snapshot", counts: Counts, config: JudgingConfig
+    snapshot: "Snapshot", counts: Counts, config: ExportConfig
 ) -> tuple["Judge", "Cameras"]:
     """Also returns what the API last knew of the traffic. Its targets hold, unless given."""
     from onstream_core.doubt.traffic import Cameras
@@ -118,8 +122,8 @@ def judge_of(
     "--samples", type=given_path, metavar="DIR", help="Write the library here, and no model."
 )
 @method_option
-@of_one_classifier(JudgingConfig)
-def export(config: JudgingConfig, out: Path, samples: Path | None, own_method: str | None) -> None:
+@of_one_classifier(ExportConfig)
+def export(config: ExportConfig, out: Path, samples: Path | None, own_method: str | None) -> None:
     """Write the model in --state as ONNX, or its samples as class folders."""
     if samples:
         export_library(config, samples.expanduser())

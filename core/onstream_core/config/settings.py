@@ -32,6 +32,7 @@ class Job(Enum):
     LEARN_FROM_BUS = auto()
     USE_SNAPSHOTS = auto()
     CHECK_LABELS = auto()
+    GIVE_VERDICTS = auto()
 
 
 def setting(

@@ -1,13 +1,17 @@
 """The settings of verdicts."""
 
-from onstream_core.config.settings import Settings, setting
+from onstream_core.config.settings import Job, Settings, setting
 
 
 class VerdictSettings(Settings):
     """Verdicts"""
 
     target_precision: float = setting(
-        0.95, "The share of `sure` answers that must be right.", low=0.5, high=0.999, flag=True
+        0.95,
+        "The share of `sure` answers that must be right.",
+        low=0.5,
+        high=0.999,
+        flag=Job.GIVE_VERDICTS,
     )
     max_miss: float | None = setting(
         None,

@@ -146,20 +146,17 @@ def assess(model: Model, material: Material) -> Assessment | None:
         copies=tuple(copies[:MAX_NAMED_COPIES]),
     )
     assessment = replace(assessment, notes=notes, trained_on=material.trained_on)
-    return assessment if material.normal is None else _with_detector(assessment, model, material)
+    return assessment if material.normal is None else _with_detector(assessment, material)
 
 
-def _with_detector(assessment: Assessment, model: Model, material: Material) -> Assessment:
+def _with_detector(assessment: Assessment, material: Material) -> Assessment:
     trained, needed = material.trained, FEWEST_NORMAL
     photos = trained.where(np.isin(trained.keys, [*material.patches]))
     is_defect = np.array([name != material.normal for name in material.photos])[photos.labels]
     if not is_defect.all():
-        sketched = sketches.sketch(photos.features(model.width), sketches.space_of(model))
-        # Good parts can be so alike that a chain of near-copies would join them all.
-        largest = min(max(len(sketched) // detecting.FOLDS, 6), LARGEST)
-        groups, _ = Groups.find(sketched, photos.labels, photos.groups(material.groups), largest)
+        patches = [material.patches[key] for key in photos.keys.tolist()]
+        groups = detecting.find_groups(patches, photos.labels, photos.groups(material.groups))
         if not (needed := detecting.photos_needed(groups[~is_defect])):
-            patches = [material.patches[key] for key in photos.keys.tolist()]
             detector, scored = detecting.fit(patches, is_defect, groups)
             assessment = replace(assessment, detector=detector, scored=scored)
     notes = structs.replace(assessment.notes, normal=material.normal, normal_needed=needed)

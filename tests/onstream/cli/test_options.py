@@ -17,7 +17,8 @@ COMMANDS_OF = {
     "--snapshots": f"{ALL_SERVICES} learn serve predict report export backup",
     "--library": f"{ALL_SERVICES} learn serve export predict report backup repair "
     "relabel remove merge unmerge retire",
-    "--target-precision --max-miss": f"{ALL_SERVICES} serve predict report export",
+    "--target-precision": f"{ALL_SERVICES} serve predict report",
+    "--max-miss": f"{ALL_SERVICES} serve predict report export",
     "--state --bus": " ".join(cli.commands.keys() - {"topics", "bench", *EXPERIMENTS.split()}),
 }
 
