@@ -37,7 +37,7 @@ def rates(answers: list[onstream.Answer], test: list[Tile]) -> str:
     )
 
 
-def from_good_photos(good: list[Tile], test: list[Tile], masks: Path) -> None:
+def from_good_photos(draw: str, good: list[Tile], test: list[Tile], masks: Path) -> None:
     started = time.process_time()
     (learner := taught(good)).report()
     learned = time.process_time()
@@ -46,7 +46,7 @@ def from_good_photos(good: list[Tile], test: list[Tile], masks: Path) -> None:
     defects = [tile for tile in test if tile.label != GOOD]
     peaks = [tiles.peak_is_on_defect(learner.heat_map(t.path), t, masks) for t in defects]
     print(
-        f"{len(good)} good photos: {rates(answers, test)}, "
+        f"{draw}: {rates(answers, test)}, "
         f"peak on the defect {np.mean(peaks):.0%}; "
         f"CPU: {learned - started:.0f} s to learn, {milliseconds:.0f} ms an answer"
     )
@@ -86,12 +86,12 @@ def main(folder: Path, masks: Path) -> None:
     threadpool_limits(1)
     train, test = tiles.read(folder, "train"), tiles.read(folder, "test")
     random.Random(0).shuffle(train)
+    good = [tile for tile in train if tile.label == GOOD]
     for seed in SEEDS:
-        from_good_photos(tiles.good_ones(train, seed), test, masks)
-    print("With no groups given:", end=" ")
-    from_good_photos(
-        [t._replace(group=None) for t in tiles.good_ones(train, SEEDS[0])], test, masks
-    )
+        from_good_photos("Whole tiles", tiles.good_ones(train, seed), test, masks)
+        from_good_photos("Any photos", random.Random(seed).sample(good, tiles.TAUGHT), test, masks)
+    unnamed = [tile._replace(group=None) for tile in tiles.good_ones(train, SEEDS[0])]
+    from_good_photos("Whole tiles, with no groups given", unnamed, test, masks)
     with_labels(train, test)
     with_an_unseen_kind(train, test)
 

@@ -73,8 +73,8 @@ class LayerFeatures(Pretrained):
 def pool(layer: Tensor) -> Tensor:
     """Averages a layer over the image, with most weight on the middle."""
     layer = _as_map(layer)
-    weights: Tensor = layer.new_tensor(bell(*layer.shape[2:]).tolist())
-    return (layer * weights).sum((2, 3))
+    pooled: Tensor = (layer * layer.new_tensor(bell(*layer.shape[2:]).tolist())).sum((2, 3))
+    return pooled
 
 
 def _as_map(layer: Tensor) -> Tensor:
