@@ -12,6 +12,7 @@ from rich.text import Text
 from onstream.terminal import MAX_TABLE_WIDTH, NO_UNKNOWN
 from onstream_core.doubt.inspection import Inspection
 from onstream_core.doubt.report import ModelReport
+from onstream_core.doubt.spelling import names_like
 
 LISTED = 10  # lines of each list; the JSON has them all
 
@@ -34,7 +35,7 @@ class Report(ModelReport):
 def paragraphs(found: ModelReport) -> Iterator[Text | Table]:
     yield from _accuracy(found)
     if found.inspection:
-        yield from _inspection(found.inspection)
+        yield from _inspection(found.inspection, [entry.name for entry in found.classes])
     yield from _classes(found)
     yield from _advice(found)
 
@@ -53,12 +54,14 @@ def _accuracy(found: ModelReport) -> Iterator[Text | Table]:
         yield Text(f"    {standing.camera or 'with no camera'}: {state}")
 
 
-def _inspection(found: Inspection) -> Iterator[Text | Table]:
+def _inspection(found: Inspection, classes: list[str]) -> Iterator[Text | Table]:
     if needed := found.photos_needed:
         yield Text(
             f"No photo is called abnormal yet: teach {needed} more of {found.normal!r}, "
             "which show different parts."
         )
+        for like in names_like(found.normal, classes)[: found.normal not in classes]:
+            yield Text(f"There is no class {found.normal!r}. Did you mean --normal {like!r}?")
         return
     yield Text(f"False alarms: {found.false_alarms or 'not known'}", "bold")
     yield Text(f"Defects missed: {found.missed or 'not known until some are labelled'}", "bold")

@@ -121,7 +121,7 @@ def resume(
         check_fit(resolve(given), saved, folder, RELEARN)
     trained_with = _trained_with(saved)
     if given.get("preset", saved["preset"]) == saved["preset"]:
-        settings = resolve(trained_with | dict(given))
+        settings = resolve(former_defaults(saved) | trained_with | dict(given))
         as_new = resolve({name: saved[name] for name in MODEL_CHOICES} | dict(given))
     else:
         settings = as_new = resolve(given)
@@ -150,7 +150,8 @@ def resolve_relearning(
     old, new = PRESETS[saved["preset"]], PRESETS[given.get("preset", saved["preset"])]
     kept, replaced = _trained_with(saved), set[str]()
     if new is old:
-        chosen = LearnerSettings.pick({name: saved[name] for name in MODEL_CHOICES} | dict(given))
+        kept = former_defaults(saved) | kept
+        chosen = LearnerSettings.pick(kept | dict(given))
     else:
         chosen = LearnerSettings.pick(new.common | dict(given))
         replaced |= {*MODEL_CHOICES, *old.values(saved["method"]), *new.values(chosen.method)}
@@ -165,13 +166,18 @@ def resolve_relearning(
         replaced |= CHOSEN_BY_BACKBONE
     # The size that suits a pretrained backbone depends on which of its features are used.
     was_frozen, features_before = saved["method"] == "frozen", saved.get("features")
-    if chosen.backbone not in BUILT_IN and (
+    is_built_in = chosen.backbone in BUILT_IN
+    if not is_built_in and (
         was_frozen != (chosen.method == "frozen")
         or given.get("features", features_before) != features_before
     ):
         replaced.add("image_size")
     if given.get("normal") is not None and saved.get("normal") is None and was_frozen:
-        replaced |= {"image_size", "features"}
+        replaced.add("features")
+        if not is_built_in and saved["image_size"] < hub.describe(chosen.backbone)["size"]:
+            replaced.add("image_size")
+    if not chosen.has_frozen_backbone and given.keys() & {*MODEL_CHOICES}:
+        replaced.add("normal")
     if given.get("preset") == "fine-tuned" and features_before != "patches":
         replaced |= {*FORMERLY_FINE_TUNED}
     return resolve({name: kept[name] for name in kept.keys() - replaced} | dict(given))

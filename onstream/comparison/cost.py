@@ -1,6 +1,7 @@
 """Estimates the FLOPs and hours of a comparison, without running it."""
 
 import time
+from dataclasses import replace
 from functools import cache
 
 import torch
@@ -12,7 +13,8 @@ from onstream import terminal
 from onstream.comparison.runs import Run, open_streams
 from onstream_core.networks.classifier import Classifier
 from onstream_learner.config.settings import LearnerSettings
-from onstream_learner.methods import find_method
+from onstream_learner.methods import build_method, find_method
+from onstream_learner.methods.patch_tuning import PatchTuning
 from onstream_learner.training import soap
 from onstream_learner.training.strategy import Passes
 from onstream_learner.training.student import count_flops
@@ -57,14 +59,18 @@ def run_flops(run: Run) -> tuple[float, float]:
         train, test = opened.train_samples or 0, opened.test_samples
     inference, _ = count_flops(settings.backbone, settings.image_size)
     evaluations = train // settings.eval_every + 1
-    scored = find_method(settings.method).passes_per_held_out(evaluations) * min(
-        test, settings.max_held_out
-    )
+    each = find_method(settings.method).passes_per_held_out(evaluations)
+    scored = (1 if settings.trains_on_patches else each) * min(test, settings.max_held_out)
     return train * sample_flops(settings), scored * inference
 
 
 def sample_flops(settings: LearnerSettings) -> float:
     """Returns the training FLOPs for each sample of a long stream."""
+    if settings.trains_on_patches:
+        method = build_method(settings)
+        assert isinstance(method, PatchTuning)
+        head = replace(method.trainer.settings, features="last")
+        return method.encoder.flops + 2 * method.packing.width**2 + sample_flops(head)
     if settings.flops_per_sample is not None:
         return settings.flops_per_sample
     inference, training = count_flops(

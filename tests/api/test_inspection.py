@@ -64,6 +64,7 @@ def test_abnormal_photos_come_first_in_review_and_are_nobody_s_near_copies(api, 
     flags = [item["abnormal"] for item in items]
     assert flags == sorted(flags, reverse=True)
     assert {item["id"] for item in items[:2]} == {"ink-1003", "ink-1007"}
+    assert "audit" not in {item["reason"] for item in items if item["abnormal"]}
     heat = api.get("/maps/ink-1003").json()
     assert heat["shows"] == "abnormality"
     assert np.unravel_index(np.argmax(heat["map"]), (8, 8)) == blots.place(1003)

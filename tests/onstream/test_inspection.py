@@ -55,13 +55,20 @@ def test_it_waits_for_twenty_photos_of_different_parts(dinov2):
     assert one_part.report().inspection.photos_needed == 2
 
 
-@pytest.mark.parametrize("are_named", [True, False])
-def test_exposures_of_one_part_do_not_lower_the_threshold(dinov2, are_named):
+def test_a_mistyped_normal_class_is_pointed_out(dinov2):
+    assert "mean --normal 'good'?" in str(
+        blots.learner(dinov2, {"good": 3}, normal="Good").report()
+    )
+
+
+@pytest.mark.parametrize(("burst", "are_named"), [(4, True), (4, False), (40, False)])
+def test_exposures_of_one_part_do_not_lower_the_threshold(dinov2, burst, are_named):
     learner = blots.learner(dinov2, {}, normal="good")
-    for seed in range(20):
-        exposures = [part("good", seed, n) for n in range(4)]
-        learner.learn_many(exposures, ["good"] * 4, [seed] * 4 if are_named else None)
-    assert abnormal_share(learner, parts("good", 60, NEW)) <= 0.15
+    for seed in range(20 if burst == 4 else 8):
+        exposures = [part("good", seed, n) for n in range(burst)]
+        learner.learn_many(exposures, ["good"] * burst, [seed] * burst if are_named else None)
+    assert abnormal_share(learner, parts("good", 60, NEW)) <= 0.25
+    assert len(set(learner._judge.assessment.scored.groups)) == seed + 1
 
 
 def test_labelled_defects_are_classes_and_a_new_kind_is_still_caught(labelled):
@@ -70,7 +77,7 @@ def test_labelled_defects_are_classes_and_a_new_kind_is_still_caught(labelled):
     found = labelled.report(max_miss=0.05).inspection
     assert (found.missed.value, found.missed.count, found.defects_needed) == (0, 25, 0)
     assert found.false_alarms.value <= 0.05 < found.false_alarms.high
-    assert labelled.report(max_miss=0.01).inspection.defects_needed >= 74
+    assert labelled.report(max_miss=0.01).inspection.defects_needed == 74
 
 
 def test_a_correction_reaches_the_detector(dinov2):

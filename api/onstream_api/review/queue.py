@@ -180,8 +180,11 @@ class ReviewQueue:
             self._renew(batch, judge, Outputs(judge.model.classify(features), features))
         return True
 
-    def _look_at_one(self, photos: list[Photo] | None = None) -> bool:
-        """Run the model on a photo whose features will not do, such as one that came before any."""
+    def _look_at_one(self, shown: list[Photo] | None = None) -> bool:
+        """Run the model on a photo whose features will not do, such as one that came before any.
+
+        A model that uses patches is run again only for the photos that are `shown`.
+        """
         if not (judge := self._judge()):
             return False
         model = judge.model
@@ -192,13 +195,10 @@ class ReviewQueue:
             is_foreign = (
                 photo.space != judge.space if model.frozen else photo.space == pixel_features.SPACE
             )
-            return is_foreign or model.uses_patches
+            is_unscored = bool(judge.detector) and photo.judgement.abnormality is None
+            return is_foreign or is_unscored or (model.uses_patches and shown is not None)
 
-        def urgency(photo: Photo) -> float:
-            return 2 if photo.judgement.abnormality is None else photo.judgement.abnormality
-
-        due = filter(is_due, self._pool if photos is None else photos)
-        if not (photo := max(due, key=urgency, default=None)):
+        if not (photo := next(filter(is_due, self._pool if shown is None else shown), None)):
             return False
         try:
             pixels = images.decode(self.image(photo.id) or b"", model.size, self._limits)

@@ -54,12 +54,8 @@ class Ranking:
         photos = self._pool.photos
         abnormal = [slot for slot in self._free.tolist() if photos[slot].judgement.abnormal]
         abnormal.sort(key=lambda slot: photos[slot].judgement.abnormality or 0, reverse=True)
-        for slot in () if audits_only else abnormal:
-            if self._is_open[slot]:
-                item = self._take(slot)
-                # Audits that left out the abnormal photos would flatter the model.
-                counts = item.photo.was_answered and is_drawn(item.photo)
-                yield item._replace(reason=Reason.AUDIT) if counts else item
+        self._is_open[abnormal if audits_only else []] = False
+        yield from (self._take(slot) for slot in abnormal if self._is_open[slot])
         for slot in self._free.tolist():
             if (
                 self._is_open[slot]
@@ -88,7 +84,8 @@ class Ranking:
         similar = [n for n in copies.tolist() if pool.photos[n].guess == photo.guess]
         self._is_open[similar] = False
         is_new = not photo.top or photo.judgement.verdict is Verdict.UNKNOWN
-        reason = Reason.AUDIT if pool.is_audit[slot] else Reason.NEW if is_new else Reason.DOUBT
+        is_audit = pool.is_audit[slot] and not photo.judgement.abnormal  # which comes out of turn
+        reason = Reason.AUDIT if is_audit else Reason.NEW if is_new else Reason.DOUBT
         return Item(photo, reason, [pool.photos[n] for n in similar[:MAX_COPIES]])
 
     def _by_coverage(self, slots: Slots) -> Iterator[int]:

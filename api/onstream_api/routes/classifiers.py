@@ -110,7 +110,9 @@ def create_router(deployment: Deployment) -> APIRouter:
         context = deployment.contexts.get(name)
         if given.normal and context and (judge := context.judge_in_service()):
             if not context.library:
-                raise ConflictError("relearning needs the library, which is off: use --normal")
+                raise ConflictError(
+                    "relearning needs the library, which is off: use --fresh --normal"
+                )
             if not judge.model.frozen:
                 raise ConflictError("a normal class needs preset pretrained: --relearn with that")
         layout = await to_thread.run_sync(deployment.edit, choosing(name, given))

@@ -23,7 +23,7 @@ from onstream_core.wire.records import Record, content_id
 MAX_QUEUED = 1000
 MAX_QUEUED_BYTES = 100 * MB  # Beyond this, only the pixels that the model saw are queued.
 MAX_FILE_BYTES = 100_000  # A larger file is recorded as a smaller JPEG.
-RECORDED_SIDE = 512  # of that JPEG, unless the model's images are larger
+RECORDED_SIDE = 512  # of that JPEG, or twice the model's
 FLUSH_SECONDS = 0.025  # at least, between two flushes
 STOP_CHECK_SECONDS = 0.1
 REFUSAL_PAUSE_SECONDS = 2  # A refusal resets the Kafka connection, which the whole API shares.
@@ -34,7 +34,9 @@ log = logging.getLogger(__name__)
 def image_to_record(file: bytes, model_side: int, limits: Limits) -> bytes:
     if len(file) <= MAX_FILE_BYTES:
         return file
-    return images.fit_record(images.shrink(file, max(RECORDED_SIDE, model_side), limits), limits)
+    return images.fit_record(
+        images.shrink(file, max(RECORDED_SIDE, 2 * model_side), limits), limits
+    )
 
 
 class QueuedPrediction(NamedTuple):

@@ -16,12 +16,11 @@ from onstream_core.doubt.normality import (
     worst,
 )
 from onstream_core.networks.model import Floats, Patches
-from onstream_learner.evaluation.grouping import LARGEST, Groups
 from onstream_learner.evaluation.held_out import Numbers
 
 FOLDS = 10
 FEWEST_GROUPS = 3  # of normal photos; and of defects, before their looks are learned
-SMALLEST_CAP = 6  # on the size of a group that is found
+COPY_DISTANCE = 0.5  # The offsets of two different parts have a cosine distance of about 1.
 SHRINKAGE = 1e-3  # of the covariance, in units of its mean variance
 LEAST_VARIANCE = 1 / 12  # that of rounding a token to bytes
 PENALTY = 1  # of the ridge regression onto the defects, in units of one photo's total variance
@@ -29,14 +28,18 @@ PENALTY = 1  # of the ridge regression onto the defects, in units of one photo's
 Flags = NDArray[np.bool]
 
 
-def find_groups(photos: Sequence[Patches], labels: Numbers, given: Numbers) -> Numbers:
-    """Adds the near-copies to the `given` groups, by how their patches differ from the average."""
+def find_groups(photos: Sequence[Patches], given: Numbers) -> Numbers:
+    """Joins the `given` groups that have near-copies, whose patches leave the average alike.
+
+    The features of whole photos would not do, since good parts can be all alike in those.
+    """
     average = sum(patches.astype(np.float32) for patches in photos) / len(photos)
     offsets = ((patches - average).reshape(1, -1) for patches in photos)
     sketched = np.concatenate([sketches.sketch(each, "patches") for each in offsets])
-    # Good parts can be so alike that a chain of near-copies would join them all.
-    largest = min(max(len(photos) // FOLDS, SMALLEST_CAP), LARGEST)
-    return Groups.find(sketched, labels, given, largest).of_photo
+    groups = np.unique_inverse(given).inverse_indices
+    for n, distances in enumerate(sketches.distances(sketched, sketched)):
+        groups[np.isin(groups, groups[distances < COPY_DISTANCE])] = groups[n]
+    return groups
 
 
 def photos_needed(groups: Numbers) -> int:

@@ -26,9 +26,7 @@ class Groups(NamedTuple):
     copy_distance: float
 
     @classmethod
-    def find(
-        cls, sketched: Floats, labels: Numbers, given: Numbers, largest: int = LARGEST
-    ) -> "Groups":
+    def find(cls, sketched: Floats, labels: Numbers, given: Numbers) -> "Groups":
         """Photos that have the same number in `given` are known to be a group."""
         spread = _spread(sketched)
         classes = [np.flatnonzero(labels == label) for label in np.unique(labels)]
@@ -43,7 +41,7 @@ class Groups(NamedTuple):
                 is_apart = OTHER_CLASSES * link < to_others[cluster].min()
                 if link <= sketches.SAME or (is_apart and (link <= copy_distance or is_tight)):
                     joined = np.flatnonzero(np.isin(groups, groups[members[cluster]], kind="table"))
-                    if len(joined) <= largest:
+                    if len(joined) <= LARGEST:
                         groups[joined] = groups[joined[0]]
         return cls(groups, copy_distance)
 

@@ -39,6 +39,7 @@ class PatchTuning(Frozen):
         on_tokens = {"backbone": patch_backbone(width), "image_size": side, "memory": room}
         # The head treats every place alike, so a shift or a mirror would change nothing.
         as_they_are = {"compress_memory": False, "crop": False, "flip": False, "randaugment": 0}
+        as_they_are["trained_share"] = 1
         trainer = method(replace(settings, **on_tokens, **as_they_are))  # type: ignore[arg-type]
         assert isinstance(trainer, Trainer)
         self.trainer = trainer

@@ -7,6 +7,7 @@ import torch
 
 import blots
 import support
+from onstream.comparison.cost import sample_flops
 from onstream.exporting import write_onnx
 from onstream_core.snapshots import archive
 from onstream_core.snapshots.store import Snapshot, SnapshotStore
@@ -14,7 +15,7 @@ from onstream_core.wire.records import Marker, Relabel, Remove, Retire, Sample, 
 from onstream_learner.evaluation.assessing import assess
 from onstream_learner.methods import METHODS
 from onstream_learner.methods.frozen import Frozen
-from onstream_learner.resolving import resolve, resume, resume_experiment
+from onstream_learner.resolving import resolve, resolve_relearning, resume, resume_experiment
 
 LABELS = ["good", *blots.DEFECTS]
 IMAGES = np.stack([blots.part(LABELS[n % 4], 1000 + n) for n in range(80)])
@@ -109,6 +110,24 @@ def test_a_state_of_the_preset_as_it_was_keeps_its_settings(dinov2, tmp_path):
     given = {"preset": "fine-tuned", "backbone": dinov2, "device": "cpu"}
     was = {"features": "last", "image_size": 16, "trained_share": 0.25, "backbone_rate": 0.03}
     was |= {"memory": 1000, "updates_per_sample": 0.25, "mu": 2500.0, "learning_rate": 1e-3}
+    was |= {"eval_every": 500, "id_window": 200_000}
     saved = vars(resolve(given | was))
     for settings in resume(given, saved, tmp_path), resume_experiment(given, saved):
         assert was.items() <= vars(settings).items()
+    assert resolve_relearning({}, saved) == settings
+    assert resolve_relearning(given, saved) == resolve(given)
+
+
+def test_relearning_keeps_a_large_size_and_drops_a_normal_class_that_cannot_be_used(dinov2):
+    for size, expected in (16, 32), (64, 64):
+        saved = vars(resolve({"preset": "pretrained", "backbone": dinov2, "image_size": size}))
+        assert (settings := resolve_relearning({"normal": "ok"}, saved)).image_size == expected
+    assert (
+        resolve_relearning({"preset": "fine-tuned", "backbone": dinov2}, vars(settings)).normal
+        == "ok"
+    )
+    assert resolve_relearning({"preset": "cpu"}, vars(settings)).normal is None
+
+
+def test_the_estimate_of_its_flops_is_near_the_count(tuned):
+    assert sample_flops(tuned.settings) == pytest.approx(tuned.method.flops / 100, rel=0.1)
