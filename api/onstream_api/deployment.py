@@ -128,10 +128,12 @@ class Deployment:
 
     def _adopt(self, layout: Layout | None) -> None:
         with self._adopting:
-            self.layout = newest(self.layout, layout)
+            before, self.layout = self.layout, newest(self.layout, layout)
             self._crew.follow(self.layout)
             for its_id, context in [*self._by_id.items()]:
                 self._apply_max_miss(its_id, context)
+                if self.layout.normals.get(its_id, "") != before.normals.get(its_id, ""):
+                    context.monitor.expect_restart()
 
     def _apply_max_miss(self, its_id: str, context: Context) -> None:
         context.judges.max_miss = self.layout.max_misses.get(its_id, self.config.verdicts.max_miss)

@@ -18,6 +18,7 @@ from onstream_core.wire.tally import DEFAULT_WINDOW, TALLIES_AT_START, Tally
 
 SLOW_CHECK_SECONDS = 1  # between checks that cost the bus more than a poll
 LEARNER_START_SECONDS = 300  # which may include downloading a backbone
+LEARNER_RESTART_SECONDS = 60
 
 
 class BusMonitor:
@@ -37,6 +38,7 @@ class BusMonitor:
         self._models, self._pins = Tail(bus, Announcement), Tail(bus, Pin)
         self._tallies = Tail(bus, Tally, TALLIES_AT_START)
         self._claim_time, self._created_at, self._has_met_learner = 0.0, time.monotonic(), False
+        self._restarts_by = -math.inf
         self._backlog, self._checked_at = Backlog(bus), -math.inf
         # The shares of the topic's retention that unread samples take: by size, and by size or age.
         self.retention_size_used = 0.0
@@ -50,9 +52,14 @@ class BusMonitor:
 
     @property
     def learner_starting(self) -> bool:
-        """Whether this API is new, and has yet to hear from a learner."""
-        is_new = time.monotonic() - self._created_at < LEARNER_START_SECONDS
-        return is_new and not (self._has_met_learner or self.learner_alive)
+        """Whether this API is new and has yet to hear from a learner, or expects a restart."""
+        now = time.monotonic()
+        is_new = now - self._created_at < LEARNER_START_SECONDS and not self._has_met_learner
+        return (is_new or now < self._restarts_by) and not self.learner_alive
+
+    def expect_restart(self) -> None:
+        if self.learner_alive:
+            self._restarts_by = time.monotonic() + LEARNER_RESTART_SECONDS
 
     def has_learned(self, log: str, offsets: Mapping[int, int]) -> bool:
         """Whether the learner has read up to these offsets. Another log has been replaced."""

@@ -1,7 +1,7 @@
 // The header: the state of the services, and the form for the token.
 
 import { get } from "./shared/api.js";
-import { chooseClassifier, current, DEFAULT, listClassifiers, ROOT } from "./shared/classifiers.js";
+import { chooseClassifier, current, DEFAULT, inspecting, listClassifiers, ROOT } from "./shared/classifiers.js";
 import { byId, html, render } from "./shared/dom.js";
 import { counted, formatCount } from "./shared/format.js";
 import { toast } from "./shared/notices.js";
@@ -53,13 +53,19 @@ export const followStatus = () =>
     }),
   );
 
-// Someone with one classifier and no camera sees neither of these.
-poll(new AbortController().signal, 2000, async () => {
-  const all = await listClassifiers().catch(() => null);
-  if (!all) return;
-  byId("sensors-tab").hidden = !all.some(({ sensors }) => sensors.length) && !location.hash.startsWith("#/sensors");
-  byId("classifier").hidden = all.length < 2 && current === DEFAULT;
-});
+/** Shows the tabs and the button that not everyone needs. The promise is fulfilled by the first reply or failure. */
+export const followClassifiers = () =>
+  new Promise((resolve) =>
+    poll(new AbortController().signal, 2000, async () => {
+      const all = await listClassifiers().catch(() => null);
+      resolve();
+      if (!all) return;
+      byId("sensors-tab").hidden = !all.some(({ sensors }) => sensors.length) && !location.hash.startsWith("#/sensors");
+      byId("defects-tab").hidden = inspecting.normal == null && !location.hash.startsWith("#/defects");
+      byId("classifier").hidden = all.length < 2 && current === DEFAULT;
+    }),
+  );
+
 render(byId("classifier"), html("span", { class: "note" }, "Classifier "), name(current));
 byId("classifier").onclick = () => toast.attempt(chooseClassifier);
 

@@ -1,11 +1,12 @@
 // Opens the view that the address names. A view is a function of its parameters and an abort signal.
 
-import { followStatus } from "./header.js";
+import { followClassifiers, followStatus } from "./header.js";
 import { byId, html } from "./shared/dom.js";
 import { chosen, dropped } from "./shared/files.js";
 import { keepFocus } from "./shared/focus.js";
 import { toast } from "./shared/notices.js";
 import { classes } from "./views/classes.js";
+import { defects } from "./views/defects.js";
 import { history } from "./views/history.js";
 import { live } from "./views/live.js";
 import { models } from "./views/models.js";
@@ -14,7 +15,7 @@ import { samples } from "./views/samples.js";
 import { sensors } from "./views/sensors.js";
 import { addPhotos, teach } from "./views/teach.js";
 
-const VIEWS = new Map(Object.entries({ live, sensors, review, samples, classes, models, teach, history }));
+const VIEWS = new Map(Object.entries({ live, sensors, review, samples, classes, defects, models, teach, history }));
 const DOUBLE_CLICK = 350; // milliseconds
 let [leave, clickedAt] = [new AbortController(), -Infinity];
 
@@ -63,7 +64,7 @@ addEventListener(
 
 byId("toast").append(toast.node);
 keepFocus();
-await followStatus();
+await Promise.all([followStatus(), followClassifiers()]);
 openView();
 addEventListener("hashchange", () => {
   openView();

@@ -29,6 +29,8 @@ class Camera(BaseModel):
     label: str | None = Field(default=None, description="Null if there is no model.")
     confidence: float | None = None
     verdict: str | None = None
+    abnormal: bool | None = Field(default=None, description="Null without a normal class.")
+    abnormality: float | None = None
     time: float | None = Field(default=None, description="When it was taken, in Unix seconds.")
 
 
@@ -53,6 +55,7 @@ def create_router(deployment: Deployment, context: Context) -> APIRouter:
             answer = seen.answer
             camera.id, camera.time, camera.label = answer.id, answer.taken, answer.label
             camera.confidence, camera.verdict = answer.confidence, answer.verdict
+            camera.abnormal, camera.abnormality = answer.abnormal, answer.abnormality
         return camera
 
     @router.get("/cameras")

@@ -47,8 +47,10 @@ def create_router(deployment: Deployment) -> APIRouter:
     def describe(name: str, layout: Layout) -> Classifier:
         context = deployment.contexts.get(name)
         judge, its_id = context and context.judge_in_service(), layout.id_of(name)
+        normal = layout.normals.get(its_id, judge.normal if judge else None)
+        aliases = context.monitor.report.aliases if context else {}
         return Classifier(
-            normal=layout.normals.get(its_id, judge.normal if judge else None),
+            normal=normal and aliases.get(normal, normal),
             max_miss=context.judges.max_miss if context else None,
             name=name,
             classes=[each.name for each in context.monitor.report.classes] if context else [],

@@ -197,7 +197,7 @@ class Status(BaseModel):
         description="Records yet to be learned; null if the bus cannot be read."
     )
     learner_alive: bool
-    learner_starting: bool = Field(description="Whether this API still expects its first report.")
+    learner_starting: bool = Field(description="Whether this API expects it to be back soon.")
     bus_alive: bool = Field(description="Whether the bus can be read and written.")
 
 

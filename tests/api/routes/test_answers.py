@@ -30,6 +30,7 @@ def test_every_replica_shows_each_cameras_newest_frame(api, bus, storage, model)
     assert (belt["verdict"], 1 / 3 < belt["confidence"] <= 1) == ("unsure", True)
     assert door.pop("image").startswith("data:image/jpeg;base64,")
     no_answer = dict.fromkeys(["label", "confidence", "verdict", "online", "error", "size"])
+    no_answer |= dict.fromkeys(["abnormal", "abnormality"])
     assert door == {"name": "door", "id": "early", "time": 5} | no_answer
 
 

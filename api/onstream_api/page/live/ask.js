@@ -4,35 +4,22 @@ import { outcomeInWords, outcomeOf, report, send } from "../shared/actions.js";
 import { call, get, path } from "../shared/api.js";
 import { html, render } from "../shared/dom.js";
 import { chosen } from "../shared/files.js";
-import { formatCount, percent, quoted } from "../shared/format.js";
+import { formatCount, quoted, sentence } from "../shared/format.js";
+import { HeatMap } from "../shared/heat.js";
 import { checkedLabel, labelForm } from "../shared/labels.js";
 import { Notice, toast } from "../shared/notices.js";
-import { bar, button, card, classColour, fileButton, name, verdictTag } from "../shared/parts.js";
+import { button, card, fileButton } from "../shared/parts.js";
 import { fileOf, picture } from "../shared/pictures.js";
 import { poll, status, watchLibrary } from "../shared/polling.js";
 import { conflictInWords, overrule, teach } from "../shared/teaching.js";
 import { addPhotos } from "../views/teach.js";
+import { finding, guessRows, verdictInWords } from "./answer.js";
 import { hasLiveVideo, openCamera } from "./camera.js";
 
-const VERDICTS = {
-  sure: "Answers this clear are nearly always right.",
-  unsure: "This is its best guess.",
-  unknown: "This is unlike anything that it was taught.",
-};
-
-const NO_UNKNOWN = "This kind of model cannot tell when it has seen nothing like a photo.";
-
-const guessRow = ({ label, probability }) =>
-  html(
-    "li",
-    { colour: classColour(status.classes.indexOf(label)) },
-    name(label),
-    bar(probability),
-    html("span", {}, percent(probability)),
-  );
-
 export function askPanel(signal) {
-  const frame = html("div", { id: "picture" }, "Drop or paste a photo");
+  const frame = html("div", { id: "picture", class: "mapped" }, "Drop or paste a photo");
+  const heat = new HeatMap(frame);
+  const [mark, advice] = [html("p", { id: "finding", role: "status" }), html("p", { id: "advice", class: "banner" })];
   const guesses = html("ol", { id: "guesses", "aria-label": "Likeliest classes" });
   const answer = html("p", { id: "answer", class: "note", role: "status" });
   const strip = html("div", { id: "newest", role: "group", "aria-label": "The stream's newest samples" });
@@ -44,15 +31,20 @@ export function askPanel(signal) {
   // `image()` gives the file to ask about. It may also have a `camera`, a `sample`, and the version that it was `answeredBy`.
   let question = null;
 
+  function showInstead(message) {
+    for (const node of [mark, guesses, advice]) render(node);
+    render(answer, message);
+    heat.clear();
+  }
+
   function choose(next, shown) {
     question?.camera?.close();
     question = next;
-    frame.replaceChildren(shown);
-    render(guesses);
-    render(answer, "Asking…");
+    heat.reset(shown);
+    showInstead("Asking…");
     render(submit, next.sample ? "Relabel" : "Teach");
     if (hasLiveVideo) render(cameraButton, next.camera ? "Stop the camera" : "Use the camera");
-    answer.ariaLive = next.camera ? "off" : null;
+    answer.ariaLive = mark.ariaLive = next.camera ? "off" : null;
     outcome.say();
     askNow();
   }
@@ -86,16 +78,24 @@ export function askPanel(signal) {
     const hasModel = status.classes.length || status.pinned != null;
     const [asked, version] = [question, hasModel ? status.model_version : null];
     if (!asked || (asked.answeredBy === version && !asked.camera)) return;
+    const image = await asked.image();
+    const predict = (map) => call("POST", "predict", { record: false, map }, image);
     const reply =
       version == null
         ? { message: "There is no model yet. Give this photo a label, to teach the first class." }
-        : await call("POST", "predict", { record: false }, await asked.image()).catch((error) => error);
+        : await predict(heat.isWanted() || null).catch((error) => error);
     if (asked !== question) return;
     if (reply.status === undefined || reply.isRefusal) asked.answeredBy = version;
-    render(guesses, reply.top?.map(guessRow));
-    if (!reply.top) return render(answer, reply.status === 0 ? "Waiting for the server…" : reply.message);
+    if (!reply.top) return showInstead(reply.status === 0 ? "Waiting for the server…" : reply.message);
     const given = asked.sample && ` Its label is ${quoted(asked.sample.label)}.`;
-    render(answer, verdictTag(reply.verdict), ` ${VERDICTS[reply.verdict]}`, status.can_find_unknown === false && ` ${NO_UNKNOWN}`, given, ` Model ${formatCount(reply.model_version)}.`);
+    render(mark, finding(reply));
+    render(guesses, guessRows(reply));
+    render(answer, verdictInWords(reply), given, ` Model ${formatCount(reply.model_version)}.`);
+    render(advice, reply.advice && sentence(reply.advice));
+    heat.show(reply.abnormal, async () => {
+      const { map, abnormal } = reply.map ? reply : await predict(true);
+      return { map, shows: abnormal == null ? "evidence" : "abnormality" };
+    });
   });
 
   async function teachAs(typed) {
@@ -166,7 +166,8 @@ export function askPanel(signal) {
   const chooser = fileButton("Choose photos", (files) => receive(chosen(files)), { multiple: true });
   const node = card(
     "Ask and teach",
-    html("div", { id: "question" }, frame, html("div", {}, guesses, answer)),
+    html("div", { id: "question" }, frame, html("div", {}, mark, guesses, answer, heat.controls)),
+    advice,
     html("div", { class: "row" }, chooser, cameraButton),
     form,
     outcome.node,

@@ -14,7 +14,17 @@ export const current = inAddress ? decodeURIComponent(inAddress) : DEFAULT;
 export const ROOT = inAddress ? "../../" : "./";
 export const baseOf = (classifier) => (classifier === DEFAULT ? ROOT : path(`${ROOT}classifiers`, classifier, "/"));
 
-export const listClassifiers = () => get(`${ROOT}classifiers`);
+/** The `normal` class that is chosen for the current classifier, as of the latest listing. The header keeps it current. */
+export const inspecting = { normal: null };
+
+export async function listClassifiers() {
+  const all = await get(`${ROOT}classifiers`);
+  inspecting.normal = all.find((one) => one.name === current)?.normal ?? null;
+  return all;
+}
+
+/** Sets the current classifier's `normal` or `max_miss`. */
+export const writeChoices = (choices) => call("PUT", path(`${ROOT}classifiers`, current), {}, choices);
 
 export const createClassifier = (wanted) => call("POST", `${ROOT}classifiers`, {}, { name: wanted });
 

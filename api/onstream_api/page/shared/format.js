@@ -2,6 +2,9 @@
 
 export const percent = (share, digits = 0) => (share == null ? "–" : `${(100 * share).toFixed(digits)}%`);
 
+/** For a share that someone has chosen. */
+export const exactPercent = (share) => `${+(100 * share).toFixed(1)}%`;
+
 export const formatCount = (count) => count?.toLocaleString("en") ?? "–";
 
 export const counted = (count, one, many = `${one}s`) => `${formatCount(count)} ${count === 1 ? one : many}`;

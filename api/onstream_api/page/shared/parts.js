@@ -22,6 +22,8 @@ export const tag = (text, kind = "") => html("span", { class: `tag ${kind}` }, t
 
 export const verdictTag = (verdict) => tag(verdict, verdict);
 
+export const abnormalTag = () => tag("abnormal", "abnormal");
+
 /** Nothing for a camera that another program reads. */
 export const cameraTag = ({ online }) => online != null && (online ? tag("online", "sure") : tag("offline", "unknown"));
 

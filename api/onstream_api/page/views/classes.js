@@ -142,5 +142,6 @@ export function classes(_, signal) {
   });
 
   const another = html("p", { class: "row note" }, "Another question needs classes of its own.", button("Classifiers…", () => toast.attempt(chooseClassifier)));
-  return [card("Classes", search, table, another), advice];
+  const inspect = note("If one class is the good parts, ", link("defects", {}, "find defects that were never taught"), ".");
+  return [card("Classes", search, table, inspect, another), advice];
 }

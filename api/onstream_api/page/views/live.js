@@ -1,13 +1,13 @@
 // Live: how the learning is going, and a panel to ask and teach from.
 
 import { askPanel } from "../live/ask.js";
+import { cameraPanel } from "../live/cameras.js";
 import { charts } from "../live/charts.js";
 import { memoryTable } from "../live/memory.js";
 import { get } from "../shared/api.js";
 import { byId, html, render } from "../shared/dom.js";
-import { accuracyNeeds, counted, duration, formatCount, ifShare, interval, percent, sentence } from "../shared/format.js";
-import { cameraTag, link, name, note, verdictTag } from "../shared/parts.js";
-import { thumbnail } from "../shared/pictures.js";
+import { accuracyNeeds, counted, duration, formatCount, ifShare, interval, percent } from "../shared/format.js";
+import { link, note } from "../shared/parts.js";
 import { poll, status } from "../shared/polling.js";
 
 function scoreCards(latest, feedback) {
@@ -42,24 +42,13 @@ function firstSteps() {
       step("Ask it about a new photo", "Each answer says whether the model is sure, unsure, or has seen nothing like it."),
       step("Review what it doubts", "Photos from cameras and programs wait in Review, with the most useful first."),
     ),
+    note("With only good parts to show it, you can still ", link("defects", {}, "find defects"), "."),
   ];
-}
-
-function cameraTile(camera) {
-  const { name: its, image, id, label, confidence, verdict, time, online, error } = camera;
-  const answer = label == null ? "No model yet" : [verdictTag(verdict), " ", name(label), ` ${percent(confidence)}`];
-  return html(
-    "li",
-    { "data-key": its, class: error && "stale" },
-    id && thumbnail(image, `The newest frame of ${its}`),
-    html("p", {}, error ? [cameraTag(camera), " ", sentence(error)] : id ? answer : cameraTag(camera)),
-    note(name(its), time && `, ${new Date(1000 * time).toLocaleTimeString()}`, online != null && [" · ", link("sensors", {}, "Its sensors")]),
-  );
 }
 
 export function live(_, signal) {
   const [begin, scores] = [html("section", { id: "begin", hidden: true }), html("dl", { id: "scores" })];
-  const [cameras, memory] = [html("section", { id: "cameras", hidden: true }), html("section", { id: "memory" })];
+  const memory = html("section", { id: "memory" });
   const curves = charts(signal);
 
   poll(signal, 1000, async () => {
@@ -71,10 +60,5 @@ export function live(_, signal) {
     render(memory, memoryTable(classes));
     curves.show(history);
   });
-  poll(signal, 1000, async () => {
-    const newest = await get("cameras");
-    cameras.hidden = !newest.length;
-    render(cameras, html("h2", {}, "Cameras"), html("ul", {}, newest.map(cameraTile)));
-  });
-  return [scores, begin, curves.node, html("div", { id: "side" }, cameras, askPanel(signal), memory)];
+  return [scores, begin, curves.node, html("div", { id: "side" }, cameraPanel(signal), askPanel(signal), memory)];
 }

@@ -2,7 +2,7 @@
 
 import { call, get } from "../shared/api.js";
 import { html, render } from "../shared/dom.js";
-import { accuracyNeeds, counted, formatCount, interval, moment, percent } from "../shared/format.js";
+import { accuracyNeeds, counted, exactPercent, formatCount, interval, moment, percent } from "../shared/format.js";
 import { toast } from "../shared/notices.js";
 import { button, headings, link, name, note, tag } from "../shared/parts.js";
 import { poll, status } from "../shared/polling.js";
@@ -28,7 +28,7 @@ function quality({ accuracy, estimates, cameras, progress, can_be_sure, can_find
     );
   const standing = ({ camera, accuracy: own, shifted }) =>
     html("li", {}, camera ? name(camera) : "With no camera", ": ", own ? `${percent(own.value, 1)} (${interval(own)})` : shifted ? tag("shifted", "unknown") : "not known");
-  const promised = `${+(100 * target_precision).toFixed(1)}%`;
+  const promised = exactPercent(target_precision);
   const gain = progress && `${(100 * progress.gain).toFixed(1)} points`;
   return [
     accuracy ? html("ul", { id: "estimates" }, estimates.map(estimate)) : note(`The accuracy is not known. ${accuracyNeeds(status)}.`),

@@ -2,11 +2,13 @@
 
 import { findAction, inWords, isQueued, QUEUED, send, undo, undoInWords } from "../shared/actions.js";
 import { call, get, inTurns, newId, path } from "../shared/api.js";
+import { inspecting } from "../shared/classifiers.js";
 import { html, render } from "../shared/dom.js";
 import { counted, formatCount, percent, sentence } from "../shared/format.js";
+import { HeatMap, mapOf } from "../shared/heat.js";
 import { checkedLabel, labelForm } from "../shared/labels.js";
 import { Notice } from "../shared/notices.js";
-import { button, card, link, name, note, tag } from "../shared/parts.js";
+import { abnormalTag, button, card, link, name, note, tag } from "../shared/parts.js";
 import { picture, thumbnail } from "../shared/pictures.js";
 import { poll, status } from "../shared/polling.js";
 
@@ -20,6 +22,8 @@ const REASONS = {
 };
 
 const key = (text) => html("kbd", { "aria-hidden": "true" }, text);
+
+const isFalseAlarm = ({ abnormal }, label) => Boolean(abnormal) && label === inspecting.normal;
 
 /** A few of a photo's near-copies, from the nearest to the farthest. */
 function copiesOf({ similar }) {
@@ -41,7 +45,8 @@ export function review(_, signal) {
   const inTurn = inTurns(); // An undo never overtakes its label.
   const reviewer = `page-${newId()}`; // It is not stored, or a duplicated tab would get the same photos.
 
-  const [photo, copies, about] = [html("div", { id: "photo" }), html("div", { id: "copies" }), html("div")];
+  const [photo, copies, about] = [html("div", { id: "photo", class: "mapped" }), html("div", { id: "copies" }), html("div")];
+  const heat = new HeatMap(photo, [key("W"), "Show where"], { "aria-keyshortcuts": "W" });
   const withCopies = html("input", { type: "checkbox", checked: true });
   const copyCount = html("span");
   const group = html("div", { class: "stack" }, html("label", {}, withCopies, copyCount), copies);
@@ -54,31 +59,38 @@ export function review(_, signal) {
   const undoButton = button([key("U"), "Undo"], undoLast, { "aria-keyshortcuts": "U" });
   const desk = card(
     null,
-    html("div", { id: "photos" }, photo, group),
+    html("div", { id: "photos" }, photo, heat.controls, group),
     html("div", { class: "stack" }, about, buttons, form),
   );
   Object.assign(desk, { id: "desk", hidden: true, tabIndex: -1 });
 
   /** The model's guesses, and then the labels that were given last, which it may not know yet. */
-  function choicesFor({ top }) {
-    const guesses = top.filter(({ label }) => status.classes.includes(label)).slice(0, CHOICES - 1);
+  function choicesFor(item) {
+    const guesses = item.top.filter(({ label }) => status.classes.includes(label)).slice(0, CHOICES - 1);
     const recent = new Set(decisions.map(({ label }) => label).reverse());
     const others = [...recent].filter((label) => label && !guesses.some((guess) => guess.label === label));
-    return [...guesses, ...others.map((label) => ({ label }))].slice(0, CHOICES);
+    return [...guesses, ...others.map((label) => ({ label }))].slice(0, CHOICES).sort((a, b) => isFalseAlarm(item, a.label) - isFalseAlarm(item, b.label));
+  }
+
+  function showAnswer(item) {
+    const hint = (label, probability) => (isFalseAlarm(item, label) ? "false alarm" : probability == null ? "recent" : percent(probability));
+    const choice = ({ label, probability }, n) =>
+      button(
+        [key(`${n + 1}`), name(label), html("span", {}, hint(label, probability))],
+        () => decide(label),
+        { "aria-keyshortcuts": n + 1, class: !n && !isFalseAlarm(item, label) && "likeliest" },
+      );
+    render(buttons, choices.map(choice));
+    const [reason, why] = REASONS[item.reason];
+    render(about, note(item.abnormal ? [abnormalTag(), " Name the defect, if it is one."] : [tag(reason), " ", why]));
+    if (item.image && item.top.length) heat.show(item.abnormal, () => mapOf(item.id));
   }
 
   /** A photo's choices stay as they are while it is on show, so that a key never changes its meaning. */
   function showPhoto(item) {
     choices = choicesFor(item);
-    const choice = ({ label, probability }, n) =>
-      button(
-        [key(`${n + 1}`), name(label), html("span", {}, probability == null ? "recent" : percent(probability))],
-        () => decide(label),
-        { "aria-keyshortcuts": n + 1 },
-      );
-    render(buttons, choices.map(choice));
-    render(about, note(tag(REASONS[item.reason][0]), " ", REASONS[item.reason][1]));
-    photo.replaceChildren(thumbnail(item.image, "The photo to label"));
+    heat.reset(thumbnail(item.image, "The photo to label"));
+    showAnswer(item);
     photo.dataset.id = item.id;
     copies.replaceChildren(...copiesOf(item));
     render(copyCount, `And its ${counted(item.similar.length, "near-copy", "near-copies")}`);
@@ -90,6 +102,7 @@ export function review(_, signal) {
     const [item] = items;
     [desk.hidden, skipButton.hidden, empty.hidden] = [!item, !item, Boolean(item)];
     if (item && item !== shown) showPhoto(item);
+    if (!item) heat.clear();
     shown = item;
     undoButton.ariaDisabled = `${!decisions.length}`;
     const labelled = decisions.reduce((count, { label, photos }) => count + (label ? photos : 0), 0);
@@ -121,6 +134,8 @@ export function review(_, signal) {
     const isFree = (id) => !held.has(id) && !decided.has(id);
     const next = fresh.filter(({ id }) => isFree(id)).map((item) => ({ ...item, similar: item.similar.filter(isFree) }));
     items = [...kept, ...next];
+    const again = fresh.find(({ id }) => id === shown?.id); // A newer model may think otherwise of the photo on show.
+    if (again && again.abnormal !== shown.abnormal) showAnswer(Object.assign(shown, { abnormal: again.abnormal, top: again.top }));
     show();
   });
 
@@ -216,7 +231,7 @@ export function review(_, signal) {
     const isForOthers = event.ctrlKey || event.metaKey || event.altKey || event.repeat;
     if (isForOthers || event.target.closest("dialog, input:not([type=checkbox])")) return;
     const choice = choices[Number(event.key) - 1];
-    const shortcuts = { s: () => decide(null), u: undoLast, "/": () => input.focus() };
+    const shortcuts = { s: () => decide(null), u: undoLast, w: () => heat.toggle(), "/": () => input.focus() };
     const action = choice ? () => decide(choice.label) : shortcuts[event.key.toLowerCase()];
     if (!action) return;
     event.preventDefault();

@@ -3,8 +3,10 @@
 import { sampleGrid } from "../samples/grid.js";
 import { report, send } from "../shared/actions.js";
 import { get, inTurns, path } from "../shared/api.js";
+import { inspecting } from "../shared/classifiers.js";
 import { html, render } from "../shared/dom.js";
 import { counted, formatCount, moment, quoted } from "../shared/format.js";
+import { HeatMap, mapOf } from "../shared/heat.js";
 import { checkedLabel, labelForm } from "../shared/labels.js";
 import { ask, confirmed, toast } from "../shared/notices.js";
 import { address, button, card, link, name, note } from "../shared/parts.js";
@@ -20,10 +22,19 @@ const LISTS = {
 };
 const inTurn = inTurns(); // A correction waits for the one before it, which may be about the same samples.
 
+/** A labelled defect has its map from the start. */
+function mapped(file, { id, label }) {
+  const frame = html("div", { class: "mapped" });
+  const heat = new HeatMap(frame);
+  heat.reset(picture(file, "The sample's image"));
+  if (status.model_version != null) heat.show(![null, label].includes(inspecting.normal), () => mapOf(id));
+  return [frame, heat.controls];
+}
+
 async function showDetails({ id }) {
   const [sample, file] = await Promise.all([get(path("samples", id)), get(path("images", id)).catch(() => null)]);
   const content = () => [
-    file && picture(file, "The sample's image"),
+    file && mapped(file, sample),
     note(`Taught on ${moment(sample.time)}, with the id `, name(id)),
     sample.past_labels.map(({ label, until }) => note(`It was ${quoted(label)} until ${moment(until)}`)),
   ];
