@@ -71,7 +71,7 @@ class Detector(NamedTuple):
     def heat(self, patches: Patches) -> Floats:
         """From 0 to 1. Few normal photos have a patch above 0.5."""
         excess = ((self.distances(patches) - 1).clip(0) / max(self.peak - 1, 1e-3)) ** CONTRAST
-        heat: Floats = excess / (1 + excess)
+        heat: Floats = excess / (excess + max(1, excess.max() / 9))  # A gross defect would fill it.
         return heat
 
 
