@@ -26,6 +26,7 @@ def is_plain(blueprint: Blueprint) -> bool:
         config.get("model_type") == "dinov2"
         and config.get("hidden_act", "gelu") == "gelu"
         and config.get("qkv_bias", True)
+        and blueprint.get("channels") != "BGR"
         and not config.get("use_swiglu_ffn")
         and "bfloat16" not in (config.get("dtype"), config.get("torch_dtype"))
     )

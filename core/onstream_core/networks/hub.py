@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NotRequired, TypedDict
 
 from onstream_core.errors import SettingError
+from onstream_core.networks.processor import effective, stated
 
 CONFIG, PROCESSOR, WEIGHTS = "config.json", "preprocessor_config.json", "model.safetensors"
 BUILT_IN = ("convnet", "resnet18", "resnet18-imagenet")  # the backbones that start untrained
@@ -24,6 +25,7 @@ class Blueprint(TypedDict):
     size: int
     mean: list[float]
     std: list[float]
+    channels: NotRequired[str]  # RGB or BGR; only if its processor does more than the usual
     layers: NotRequired[list[int]]  # only for `LayerFeatures`
 
 
@@ -39,14 +41,17 @@ def describe(name: str) -> Blueprint:
     processor = _read(folder / PROCESSOR)
     cropped = processor.get("do_center_crop", True) and processor.get("crop_size")
     size = cropped or processor.get("size") or 224
-    normalised = processor if processor.get("do_normalize", True) else {}
-    return Blueprint(
+    normalisation = effective(processor, config.get("model_type", ""))
+    blueprint = Blueprint(
         library="transformers",
         config={key: value for key, value in config.items() if "label" not in key},
         size=min(filter(None, size.values())) if isinstance(size, dict) else size,
-        mean=normalised.get("image_mean") or [0.0],
-        std=normalised.get("image_std") or [1.0],
+        mean=normalisation.mean,
+        std=normalisation.std,
     )
+    if normalisation != stated(processor):
+        blueprint["channels"] = "BGR" if normalisation.is_bgr else "RGB"
+    return blueprint
 
 
 def is_dinov2(blueprint: Blueprint) -> bool:
@@ -65,6 +70,15 @@ def weights_sha256(name: str) -> str:
             return hashlib.file_digest(file, "sha256").hexdigest()
     except OSError as error:
         raise damaged_weights(name) from error
+
+
+def source_sha256(name: str) -> str:
+    """Identifies the features: the weights, and any unusual treatment of the pixels."""
+    blueprint, weights = describe(name), weights_sha256(name)
+    if "channels" not in blueprint:
+        return weights
+    source = json.dumps([weights, blueprint["channels"], blueprint["mean"], blueprint["std"]])
+    return hashlib.sha256(source.encode()).hexdigest()
 
 
 @cache

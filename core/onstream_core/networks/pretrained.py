@@ -55,6 +55,8 @@ class Pretrained(nn.Module):
             raise damaged_weights(name) from error
         if missing:
             raise SettingError(f"{name} has no weights for {min(missing)}: use another backbone")
+        if blueprint.get("channels") == "BGR":
+            _take_rgb(body)
         return cls(blueprint, body)
 
     def train(self, mode: bool = True) -> Self:
@@ -69,6 +71,12 @@ class Pretrained(nn.Module):
         output = self.body(images * self.scale + self.shift)
         features: Tensor = output if isinstance(output, Tensor) else output.logits
         return features
+
+
+def _take_rgb(body: nn.Module) -> None:
+    """Reverses the first convolution's inputs, so that the weights carry the channels' order."""
+    first = next(module for module in body.modules() if isinstance(module, nn.Conv2d))
+    first.weight = nn.Parameter(first.weight.detach().flip(1))
 
 
 def _untrained(blueprint: Blueprint) -> nn.Module:

@@ -209,7 +209,8 @@ class Frozen(Strategy):
         if state["backbone_sha256"] != self.encoder.source_sha256:
             raise StateError(
                 f"the weights of {self.settings.backbone} are not those that were learned with: "
-                "put those back, or use --relearn (with `run`, --fresh)"
+                "put those back, or use --relearn (with `run`, --fresh). "
+                "It also takes --relearn if its preprocessing has changed"
             )
         for name in SAVED:
             setattr(self, name, state[name]["data"])

@@ -16,7 +16,7 @@ class Encoder(ABC):
     """An image's features must not depend on which other images are encoded with it."""
 
     widths: list[int]  # of the blocks of features
-    source_sha256: str  # identifies the backbone's original weights, on any device
+    source_sha256: str  # identifies the backbone's original weights and its input, on any device
     flops: int  # for one image
     nbytes: int
     patch_shape: tuple[int, ...] = ()
@@ -55,7 +55,7 @@ def build_encoder(settings: LearnerSettings) -> Encoder:
         int8 = patches or (settings.device == "cpu" and settings.precision != "float32")
         backbone = int8_backbone(name, size, patches=patches) if int8 else None
         if backbone and (backbone.patch_shape or not patches):
-            return OnnxEncoder(backbone, hub.weights_sha256(name))
+            return OnnxEncoder(backbone, hub.source_sha256(name))
     if patches:
         raise SettingError(f"{name} gives no patch tokens: leave out --backbone")
     from onstream_learner.training.torch_encoder import TorchEncoder

@@ -32,7 +32,7 @@ class TorchEncoder(Encoder):
             self._sha256 = self.source_sha256 = digest(backbone.state_dict())
         else:
             backbone = seeded(settings.seed, lambda: LayerFeatures.of(name, size))
-            self.widths, self.source_sha256 = backbone.widths(), hub.weights_sha256(name)
+            self.widths, self.source_sha256 = backbone.widths(), hub.source_sha256(name)
             self._sha256 = digest(backbone.state_dict(), json.dumps(backbone.blueprint))
             self.batch_size = None if settings.device == "cpu" else GPU_BATCH
         self.backbone = backbone.requires_grad_(False).to(settings.device)
