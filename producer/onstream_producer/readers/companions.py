@@ -22,6 +22,7 @@ from onstream_core.config.limits import Limits
 from onstream_core.errors import SampleError
 from onstream_core.images.formats import READABLE
 from onstream_producer.readers import splits
+from onstream_producer.readers.class_folders import WRAPPERS
 from onstream_producer.readers.files import has_image_suffix, listed, size_and_time
 
 MASK_WORDS = {
@@ -30,11 +31,13 @@ MASK_WORDS = {
 }
 LAST_MASK_WORD = re.compile(r"(?:\b|_)(labels?|annotations?|anno)$", re.IGNORECASE)
 THUMBNAIL_WORDS = {"thumb", "thumbs", "thumbnail", "thumbnails", "preview", "previews"}
+GESTURE_WORDS = {"up", "down", "left", "right", "sideways"}  # as in `thumbs_up`
 LOSSLESS = {s for name in ("PNG", "BMP", "GIF", "TIFF", "PPM") for s in READABLE[name]}
 
 EXAMINED_FILES = 5  # of each group
 EXAMINED_SIDE = 64
 NEAR_BLACK, NEAR_WHITE = 16, 239  # Masks hold small class numbers, and some are saved as JPEG.
+DARK, LIGHT = 64, 191  # Between these, a black and white mask has only its edges.
 MOST_COLOURS = 32
 
 log = logging.getLogger(__name__)
@@ -63,17 +66,33 @@ def separate(root: Path, files: list[Path]) -> tuple[list[Path], dict[str, Kind]
         return files, {}
     named = {file for group in groups if group.is_named for file in groups[group]}
     photos = [file for file in files if has_image_suffix(file.name) and file not in named]
-    stems = {photo.stem for photo in photos}
+    if not photos:  # There is nothing for them to accompany.
+        return files, {}
+    folders_of = defaultdict(set)  # by stem
     twins = defaultdict(list)
     for photo in photos:
         twins[photo.parent, photo.stem].append(photo)
+        folders_of[photo.stem].add(photo.parent)
+
+    def is_paired(file: Path) -> bool:
+        """A number alone pairs nothing, since each class may have its `1.png`."""
+        path = file.parent.relative_to(root).as_posix()
+        folders = (folder for stem in _shortened(file.stem) for folder in folders_of[stem])
+        return any(
+            folder == file.parent or folder.name in path or folder.name.lower() in WRAPPERS
+            for folder in folders
+        )
+
     found: dict[Path, Kind] = {}
     for group, members in groups.items():
         if group.kind is Kind.THUMBNAIL:
+            if group.ending.startswith("*"):  # A download named `preview` may be the only copy.
+                members = [f for f in members if any(map(folders_of.get, _shortened(f.stem)))]
             is_companion = _are_much_smaller(members, photos)
         elif group.is_named:  # Among drawings or scanned digits, a class may look like masks.
-            is_paired = any(not stems.isdisjoint(_shortened(file.stem)) for file in members)
-            is_companion = _are_masks(members) and (is_paired or not _are_masks(_spread(photos)))
+            is_companion = _are_masks(members) and (
+                any(map(is_paired, members)) or not _are_masks(_spread(photos))
+            )
         else:
             others = [t for file in members for t in twins[file.parent, file.stem] if t != file]
             lossless = [other for other in others if other.suffix.lower() in LOSSLESS]
@@ -116,7 +135,8 @@ def _suggested(name: str) -> Kind | None:
     words = splits.words(name)
     if not MASK_WORDS.isdisjoint(words) or LAST_MASK_WORD.search(name):
         return Kind.MASK
-    return None if THUMBNAIL_WORDS.isdisjoint(words) else Kind.THUMBNAIL
+    is_thumbnail = not THUMBNAIL_WORDS.isdisjoint(words) and GESTURE_WORDS.isdisjoint(words)
+    return Kind.THUMBNAIL if is_thumbnail else None
 
 
 def _shortened(stem: str) -> set[str]:
@@ -151,6 +171,8 @@ def _look(file: Path, version: object) -> Look | None:
         pixels = images.sample(data, EXAMINED_SIDE, Limits(bit_depth=16)).reshape(-1, 3)
         black, white = (pixels.max(1) <= NEAR_BLACK).mean(), (pixels.min(1) >= NEAR_WHITE).mean()
         colours = len(np.unique(pixels @ np.array([1, 256, 256 * 256])))
-        is_mask = (black > 0 and black + white >= 0.9) or (black >= 0.2 and colours <= MOST_COLOURS)
+        midtones = ((pixels.max(1) > DARK) & (pixels.min(1) < LIGHT)).mean()
+        is_binary = black > 0 and black + white >= 0.9 and midtones <= 2 * min(black, white)
+        is_mask = is_binary or (black >= 0.2 and colours <= MOST_COLOURS)
         return Look(bool(is_mask), max(images.dimensions(data)))
     return None

@@ -78,9 +78,35 @@ def test_drawings_are_learned_although_they_look_like_masks(folder, caplog):
     assert ({*learned(folder)}, caplog.text) == ({*names}, "")
 
 
+@pytest.mark.parametrize("labels", [("mask", "hat"), ("good_label", "torn_label")], ids=str)
+def test_drawings_that_are_numbered_alike_in_each_class_are_learned(folder, caplog, labels):
+    put_masks(folder, *(names := [f"{label}/{n}.png" for label in labels for n in (1, 2)]))
+    assert ({*learned(folder)}, caplog.text) == ({*names}, "")
+
+
+@pytest.mark.parametrize("ground", [0, 255])
+def test_a_small_object_on_black_or_white_is_no_mask(folder, caplog, ground):
+    pixels = np.full((64, 64, 3), ground, np.uint8)
+    pixels[:16, :16], pixels[0, 0] = np.random.default_rng(0).integers(80, 180, (16, 16, 3)), 0
+    put_photos(folder, "glove/1.png"), write(folder, "mask/1.png", pixels)
+    assert ({*learned(folder).values()}, caplog.text) == ({"glove", "mask"}, "")
+
+
+@pytest.mark.parametrize("name", ["thumbs_up/1.jpg", "fist/hand-removebg-preview.png"])
+def test_a_small_photo_that_is_no_copy_is_not_a_thumbnail(folder, caplog, name):
+    put_photos(folder, "fist/1.jpg", "palm/1.jpg"), put_photos(folder, name, side=8)
+    assert (name in learned(folder), caplog.text) == (True, "")
+
+
 def test_dark_photos_are_told_from_their_masks_by_name(folder):
     write(folder, "a/1.png", mask(1)), write(folder, "a/1_mask.png", mask(2))
     assert learned(folder) == {"a/1.png": "a"}
+
+
+def test_scans_in_images_are_told_from_their_masks_by_name(folder):
+    put_masks(folder, "images/1.png", "images/2.png", "masks/1.png", "masks/2.png")
+    folder.write("labels.csv", "id,label\n1,cat\n2,dog")
+    assert learned(folder) == {"images/1.png": "cat", "images/2.png": "dog"}
 
 
 def test_masks_that_are_empty_and_alike_in_every_class(folder, caplog):
