@@ -363,6 +363,34 @@ def test_a_copy_in_another_class_takes_the_label_back_until_one_goes(folder, bus
     assert corrections(bus) == [("red/1.png", None)]
 
 
+def test_a_later_copy_in_another_class_leaves_the_sample_alone(folder, bus, monkeypatch, caplog):
+    monkeypatch.setattr(following, "NEW_FOR_SECONDS", 0)
+    original, deleted, _ = put_photos(folder, "red/1.png", "red/2.png", "blue/3.png")
+    with folder.watched(unlearn_deleted=True):
+        wait_for(lambda: len(folder.published()) == 3)
+        folder.put("red copy/1.png", original.read_bytes())
+        wait_for(lambda: "several labels" in caplog.text)
+        deleted.unlink()  # Its removal shows that the wait is over.
+        wait_for(lambda: corrections(bus))
+        original.unlink()
+        wait_for(lambda: len(corrections(bus)) == 2)
+    assert corrections(bus) == [("red/2.png", None), ("red/1.png", "red copy")]
+
+
+@pytest.mark.parametrize("stray", ["images/new.png", "plots/loss.png"])
+def test_a_stray_photo_does_not_make_a_class_of_a_wrapper(folder, bus, caplog, stray):
+    put_photos(folder, "images/red/1.png", "images/blue/2.png")
+    with folder.watched():
+        wait_for(lambda: len(folder.published()) == 2)
+        path = folder.put(stray)
+        wait_for(lambda: "photos outside them" in caplog.text)
+    with folder.watched():
+        wait_for(lambda: caplog.text.count("photos outside them") == 2)
+        path.rename(folder.root / "images/red/3.png")
+        folder.wait_for("images/red/3.png")
+    assert (len(folder.published()), corrections(bus)) == (3, [])
+
+
 def test_a_slow_move_is_a_relabel(folder, bus, monkeypatch, caplog):
     monkeypatch.setattr(following, "DELETED_AFTER_SECONDS", 3600)
     original, _ = put_photos(folder, "red/1.png", "blue/2.png")

@@ -84,6 +84,12 @@ def _wrapper_depth(found: set[Folders]) -> int:
     return depth
 
 
+def path_to_class(name: str, label: str) -> Folders:
+    """The folders of a photo down to that of its class, or none if no folder is named so."""
+    folders = [normal_form(printable(folder)) for folder in name.split("/")[:-1]]
+    return (*folders[: folders.index(label) + 1],) if label in folders else ()
+
+
 def _folders_of(photos: list[Photo], level: ClassLevel | None) -> tuple[Folders, set[Folders]]:
     """Returns the wrappers, and the folders of the photos below those."""
     found = {(*photo.name.split("/")[:-1],) for photo in photos}

@@ -2,14 +2,14 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 from onstream_core.errors import DataError
 from onstream_core.outages import OutageLog
 from onstream_producer.readers import companions, conflicts
-from onstream_producer.readers.class_folders import sort_out
+from onstream_producer.readers.class_folders import WRAPPERS, path_to_class, sort_out
 from onstream_producer.readers.files import Photo, is_clutter, listed, size_and_time, walk
 from onstream_producer.readers.sources import watched_labels
 from onstream_producer.settings import StreamSettings
@@ -38,6 +38,8 @@ class PhotoFinder:
         self._example_files: dict[Path, Path] = {}  # one for each folder, to show the layout
         self.left_out: set[str] = set()  # the names of files that are not photos to learn
         self.withheld: set[str] = set()  # those of masks, thumbnails and photos with two labels
+        self.disputed: set[str] = set()  # those of the last kind
+        self._wrappers: set[tuple[str, ...]] = set()  # such as `images/`, around the classes
         self._labels_by_size: defaultdict[int, set[str]] = defaultdict(set)
         self._layout_error = OutageLog("Nothing new is published until then.")
         self._scan_wanted = False
@@ -56,11 +58,29 @@ class PhotoFinder:
         """Make the next scan return every photo, even if it sees no change."""
         self._listing = []
 
+    def note_wrappers(self, labelled: Iterable[tuple[str, str]]) -> None:
+        """Takes the names and labels of photos, and remembers the folders around their classes."""
+        for path in {path_to_class(name, label) for name, label in labelled}:
+            depths = (n for n in range(1, len(path)) if path[n - 1].lower() in WRAPPERS)
+            self._wrappers.update(path[:depth] for depth in depths)
+
+    def _sort_out(self, files: list[Path]) -> tuple[list[Photo], list[str]]:
+        """One stray photo would make a class of `images/`, and relabel every photo in it."""
+        photos, left_out = sort_out(self._root, files, self._settings.class_level)
+        if not self._settings.class_level:
+            paths = {path_to_class(photo.name, photo.label) for photo in photos}
+            if lost := paths & self._wrappers:
+                raise DataError(
+                    f"the class folders are in {self._root.joinpath(*min(lost))}, but now there "
+                    "are photos outside them: move those into one, or set class_level=top"
+                )
+        return photos, left_out
+
     def _classify(self, files: list[Path]) -> Found:
         try:
             related = _with_same_stems(files)  # A camera's RAW file is left out beside its JPEG.
             with_examples = [*{*self._example_files.values(), *related}]
-            photos, left_out = sort_out(self._root, with_examples, self._settings.class_level)
+            photos, left_out = self._sort_out(with_examples)
         except (DataError, OSError):
             self._scan_wanted = True
             return Found([])
@@ -109,9 +129,9 @@ class PhotoFinder:
         names = {photo.name for photo in photos}
         companions.warn_of(others, but=names | self.withheld)
         if new := [copies for copies in disputed if {p.name for p in copies} - self.withheld]:
-            log.warning("%s", conflicts.describe(new))
-        self.withheld = others.keys() - names
-        self.withheld |= {photo.name for copies in disputed for photo in copies}
+            log.warning("%s. One that was learned long before stays", conflicts.describe(new))
+        self.disputed = {photo.name for copies in disputed for photo in copies}
+        self.withheld = (others.keys() - names) | self.disputed
         self._labels_by_size.clear()
         for photo in photos:
             self._note_size(photo)
@@ -126,7 +146,8 @@ class PhotoFinder:
         return photos
 
     def _from_class_folders(self, files: list[Path]) -> list[Photo]:
-        photos, left_out = sort_out(self._root, files, self._settings.class_level)
+        photos, left_out = self._sort_out(files)
+        self.note_wrappers((photo.name, photo.label) for photo in photos)
         self._set_left_out(set(left_out))
         photos_last = [*files, *(photo.path for photo in photos)]
         self._example_files = {file.parent: file for file in photos_last}

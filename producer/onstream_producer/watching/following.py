@@ -14,6 +14,7 @@ from onstream_producer.watching.published import PublishedFiles, Taught, content
 # A file counts as deleted once the same files have been missing for this long. Until then, it may
 # be on its way to another class, or the whole folder may be going.
 DELETED_AFTER_SECONDS = 10.0
+NEW_FOR_SECONDS = 60.0  # A copy in another class takes back only a sample that is this new.
 
 
 class Update(NamedTuple):
@@ -29,6 +30,7 @@ class Follower:
         self._root, self._sent, self._unlearn_deleted = root, sent, unlearn_deleted
         self._missing: set[str] = set()  # versions, at the latest scan
         self._missing_since: float | None = None  # None once they have been dealt with
+        self._recent: deque[tuple[float, str]] = deque()  # times and versions of new samples
         self.updates: deque[Update] = deque()  # for deleted files
 
     @property
@@ -55,7 +57,28 @@ class Follower:
         taken = (twin.id.rpartition(":") for twin in twins.values())
         lap = max((int(lap) + 1 for base, _, lap in taken if base == base_id), default=0)
         sample = Sample(f"{base_id}:{lap}", image, photo.label, photo.split, group=photo.group)
+        self._forget_old()
+        self._recent.append((time.monotonic(), version))
         return Update(version, Taught(sample.id, photo.label, photo.split, path), sample.record())
+
+    def established(self, disputed: Collection[str]) -> dict[str, Photo]:
+        """By version, the samples that stay although their files now have copies in other classes.
+
+        Removing one would lose any correction that a person has made to it. Copies that came at
+        about the same time, or were both learned, do not stay.
+        """
+        self._forget_old()
+        recent, found = {version for _, version in self._recent}, {}
+        for version, taught in self._sent.files().items() if disputed else ():
+            if os.fsdecode(taught.path) in disputed and version not in recent:
+                twins = self._sent.with_content(content_of(taught.id)).values()
+                if all(twin.removed or twin.label == taught.label for twin in twins):
+                    found[version] = self._photo(taught)
+        return found
+
+    def _forget_old(self) -> None:
+        while self._recent and time.monotonic() - self._recent[0][0] >= NEW_FOR_SECONDS:
+            self._recent.popleft()
 
     def note_scan(
         self, present: Mapping[str, Photo], withheld: Collection[str], *, is_settled: bool

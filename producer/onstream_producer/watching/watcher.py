@@ -2,6 +2,7 @@
 
 import heapq
 import logging
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -56,6 +57,9 @@ class Watcher:
         self._writer = SampleWriter(bus)
         self._sent = PublishedFiles(state, self._root, bus.identity, resume=not settings.resend)
         self._finder = PhotoFinder(self._root, settings)
+        self._finder.note_wrappers(
+            (os.fsdecode(taught.path), taught.label) for taught in self._sent.files().values()
+        )
         self._follower = Follower(self._root, self._sent, unlearn_deleted=settings.unlearn_deleted)
         self._queue: list[QueuedPhoto] = []  # a heap
         self._queued: dict[str, Photo] = {}  # by version, with its latest label
@@ -95,6 +99,7 @@ class Watcher:
                 self._push(QueuedPhoto(due, version, photo))
         if found.complete:
             is_settled = all(queued.waited_long for queued in self._queue)
+            photos |= self._follower.established(self._finder.disputed)
             self._follower.note_scan(photos, self._finder.withheld, is_settled=is_settled)
             if self._follower.wants_scan:
                 self._finder.forget_last_scan()
