@@ -28,7 +28,7 @@ MAX_REDIRECTS = 8
 FRAME_TIMEOUTS = 6  # A whole frame may take this many times as long as the camera may be silent.
 SIGNATURE_BYTES, TEXT_BYTES = 16, 8192
 BINARY = re.compile(b"[\0-\x08\x0e-\x1f]")
-PLAYLIST = re.compile(rb"#EXTM3U|<MPD\b")
+PLAYLIST = re.compile(rb"#EXTM3U|<MPD\b|\Av=0\r?\n")  # HLS, DASH and SDP
 PHOTO_SUFFIXES = (".png", ".webp", ".bmp")  # known even when the reply states another type
 
 

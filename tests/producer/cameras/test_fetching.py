@@ -16,7 +16,9 @@ from onstream_core import images
 from onstream_core.config.limits import Limits
 from onstream_producer.cameras import decoding
 from onstream_producer.cameras.errors import LoginError, VideoError
+from onstream_producer.cameras.fetching import HttpCamera
 from onstream_producer.cameras.photos import split_jpegs
+from onstream_producer.cameras.sources import parse_sources
 from videos import colour_at, frames_at
 
 RED, BLUE = (support.encode(videos.plain(colour), "JPEG") for colour in ("red", "blue"))
@@ -182,6 +184,13 @@ def test_a_redirect_is_followed_but_the_login_stays_on_its_host(camera):
 def test_a_reply_whose_headers_break_the_rules_is_still_read(camera):
     headers = {"Content-Length": len(RED), "Frame Number": 1}
     assert colour_at(served(camera, [RED], path="/a%40d.jpg", **headers)) == "red"
+
+
+@pytest.mark.parametrize("text", [b"#EXTM3U\n", b"<MPD>", b"v=0\r\ns=door\r\n"])
+def test_text_that_describes_a_video_is_left_to_ffmpeg(camera, text):
+    (source,) = parse_sources(served(camera, [text], "text/plain"))
+    with HttpCamera(source, Limits(), 5, threading.Event()) as http, http.fetch() as photos:
+        assert photos is None
 
 
 @pytest.mark.parametrize("name", ["a.mp4", "a.ts", "a.flv"])
