@@ -29,6 +29,7 @@ def accuracy_in_service(bus, storage):
     return np.mean(answers == np.repeat([*COLOURS], 10))
 
 
+@support.both_buses
 @pytest.mark.slow
 def test_a_burst_of_wrong_labels_is_withheld_until_it_is_corrected(
     learn, bus, storage, place, caplog
