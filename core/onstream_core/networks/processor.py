@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 # A file that leaves an option out gets its class's default, and the other classes ignore these.
-MOBILEVIT = {"do_flip_channel_order": True}
-EFFICIENTNET = {"include_top": True, "image_mean": [0.5], "image_std": [0.5]}
+MOBILEVIT: dict[str, Any] = {"do_flip_channel_order": True}
+EFFICIENTNET: dict[str, Any] = {"include_top": True, "image_mean": [0.5], "image_std": [0.5]}
 
 
 class Normalisation(NamedTuple):
