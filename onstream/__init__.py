@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from onstream_core.config.settings import setting
 from onstream_core.errors import OnstreamError, SampleError, SettingError, StateError
-from onstream_core.installed import own_version
+from onstream_core.installed import naming_missing_extras, own_version
 
 if TYPE_CHECKING:
     from onstream.checks import check_method
@@ -42,7 +42,8 @@ _LAZY = {
 def __getattr__(name: str) -> object:
     if name not in _LAZY:
         raise AttributeError(f"module 'onstream' has no attribute {name!r}")
-    return getattr(import_module(_LAZY[name]), name)
+    with naming_missing_extras():
+        return getattr(import_module(_LAZY[name]), name)
 
 
 def __dir__() -> list[str]:

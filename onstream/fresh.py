@@ -8,6 +8,7 @@ from onstream.defaults import Service
 from onstream_core.config.settings import declarations
 from onstream_core.config.storage import CLASSIFIERS
 from onstream_core.errors import StateError
+from onstream_core.installed import has_torch
 from onstream_core.library import settings as library
 from onstream_learner.config.service import LearnerConfig, LoopConfig
 from onstream_learner.config.settings import LearnerSettings
@@ -64,9 +65,12 @@ def start_relearning(config: LearnerConfig) -> None:
 
 def _check_settings(config: LoopConfig) -> None:
     """A mistake in the settings should leave the old state where it is."""
+    from onstream_learner.methods import build_method
     from onstream_learner.resolving import resolve
 
-    resolve(config.given)
+    settings = resolve(config.given)
+    if not has_torch():  # Only building it shows whether its backbone needs torch.
+        build_method(settings)
 
 
 def _say_moved(what: str, aside: Path | None) -> None:

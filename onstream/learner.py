@@ -25,6 +25,7 @@ from onstream_core.doubt.traffic import Cameras
 from onstream_core.doubt.verdicts import Judge
 from onstream_core.errors import NoLibraryError, SampleError, StateError
 from onstream_core.images import Pixels
+from onstream_core.installed import naming_missing_extras
 from onstream_core.library.reading import Library
 from onstream_core.library.scoring import read_counts
 from onstream_core.library.settings import LibrarySettings
@@ -89,6 +90,7 @@ class Learner:
     _targets = VerdictSettings()
     _supervised = _multiclass = True  # River asks these of a classifier.
 
+    @naming_missing_extras()
     @_with_gradients()
     def __init__(self, *, method: "str | type[Method] | None" = None, **settings: Any) -> None:
         chosen = {"method": _name_of(method)} if method else {}
@@ -260,6 +262,7 @@ class Learner:
             "held_out": self._core.scoreboard.held_out.state(),
         }
 
+    @naming_missing_extras()
     @_with_gradients()
     def _restore(
         self, tree: dict[str, Any], method: "str | type[Method] | None", **changes: Any

@@ -9,6 +9,7 @@ from onstream_core.background import in_background
 from onstream_core.bus import BusConfig, open_bus
 from onstream_core.bus.tail import Tail
 from onstream_core.errors import BusDownError, BusError, OnstreamError
+from onstream_core.installed import naming_missing_extras
 from onstream_core.outages import REFUSAL_PAUSE, OutageLog
 from onstream_core.wire.layout import Layout
 
@@ -54,7 +55,8 @@ class Crew:
         failures = OutageLog(f"Trying again every {RESTART_SECONDS} s.")
         while not stop.is_set():
             try:
-                self._work(its_id, stop)
+                with naming_missing_extras():
+                    self._work(its_id, stop)
             except Exception as error:  # Even an unforeseen failure must not end the others.
                 cause = error if isinstance(error, OnstreamError) else repr(error)
                 failures.note(Exception(f"the {self._service} of {name!r} stopped: {cause}"))

@@ -9,6 +9,10 @@ class SettingError(OnstreamError, ValueError):
     """A setting is unknown, out of range, or does not fit this machine."""
 
 
+class NotInstalledError(OnstreamError, ImportError):
+    """A library that the slim package leaves out is needed."""
+
+
 class DataError(OnstreamError):
     """A data set is missing or cannot be read."""
 

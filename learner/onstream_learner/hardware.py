@@ -5,11 +5,11 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
-from importlib.util import find_spec
 from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
+from onstream_core.installed import has_torch
 from onstream_core.networks.onnx_model import CORES
 
 MOST_THREADS = 8  # A small batch cannot keep more busy.
@@ -28,7 +28,7 @@ def choose_device(name: str) -> str:
 def may_have_gpu() -> bool:
     if uses_torch():
         return True
-    return bool(find_spec("torch")) and (has_nvidia_card(PCI_DEVICES) or _has_driver())
+    return has_torch() and (has_nvidia_card(PCI_DEVICES) or _has_driver())
 
 
 def uses_torch() -> bool:

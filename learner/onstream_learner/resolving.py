@@ -12,7 +12,7 @@ from onstream_core.errors import SampleError, SettingError, StateError
 from onstream_core.networks import hub
 from onstream_core.networks.hub import BUILT_IN
 from onstream_core.wire.records import clean_name
-from onstream_learner.config.presets import MODEL_CHOICES, PRESETS
+from onstream_learner.config.presets import MODEL_CHOICES, PRESETS, default_preset
 from onstream_learner.config.settings import METHOD_CHOICES, EvaluationSettings, LearnerSettings
 from onstream_learner.hardware import choose_device, device_name, may_have_gpu
 from onstream_learner.methods import METHODS, find_method
@@ -41,7 +41,7 @@ log = logging.getLogger(__name__)
 def resolve(given: Mapping[str, Any]) -> LearnerSettings:
     """The user's values win over the preset's, and the preset's win over the method's defaults."""
     device = choose_device(LearnerSettings.pick(given).device)
-    values = {"preset": "cpu" if device == "cpu" else "gpu", **given, "device": device}
+    values = {"preset": default_preset(device), **given, "device": device}
     if given.get("normal") is not None and not given.keys() & {*MODEL_CHOICES}:
         values["preset"] = "pretrained"
     preset = PRESETS[values["preset"]]

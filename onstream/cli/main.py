@@ -21,7 +21,7 @@ from onstream.cli.bench import bench
 from onstream.supervision.processes import INTERRUPTED, ServiceDiedError, one_line, set_up_process
 from onstream_core.config.settings import hide_secrets
 from onstream_core.errors import OnstreamError
-from onstream_core.installed import own_version
+from onstream_core.installed import naming_missing_extras, own_version
 from onstream_learner.config.settings import rank_count
 
 COMMANDS_BY_JOB: dict[str, list[click.Command]] = {
@@ -82,7 +82,8 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # Not every terminal can show every label.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        cli.main(prog_name="onstream", standalone_mode=False)
+        with naming_missing_extras():
+            cli.main(prog_name="onstream", standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as error:
         click.echo(error.format_message())
     except click.Abort:

@@ -16,6 +16,7 @@ from onstream_api import address
 from onstream_api.settings import ApiConfig
 from onstream_core.bus import BusConfig
 from onstream_core.config.settings import Values
+from onstream_core.installed import has_torch, not_installed
 from onstream_core.wire.layout import DEFAULT
 from onstream_core.wire.messages import SHARED, Topic
 from onstream_join.settings import JoinConfig
@@ -45,6 +46,8 @@ def demo(config: UpConfig, fresh: bool) -> None:
     """
     from onstream.supervision.up import run_services
 
+    if config.given["preset"] == "demo" and not has_torch():
+        raise not_installed("torch")  # That extra also has what reads the images.
     camera = "demo" if config.stream.data == "demo" else None
     with tempfile.TemporaryDirectory(prefix="onstream-demo-") as scratch:
         run_services(UpConfig.of({"state": scratch, "camera": camera} | config.given), fresh=fresh)

@@ -17,6 +17,7 @@ from onstream.supervision.processes import (
     stop_on_signals,
 )
 from onstream_core.errors import OnstreamError
+from onstream_core.installed import naming_missing_extras
 from onstream_core.wire.messages import Report
 
 STOP_TIMEOUT = 60  # seconds that a child gets to save its state before it is killed
@@ -119,7 +120,8 @@ def _run_in_child(target: Target, sender: Connection, lifeline: Connection) -> N
     set_up_process(send_to_parent)
     threading.Thread(target=stop_with_parent, daemon=True).start()
     try:
-        target(stop, send_to_parent)
+        with naming_missing_extras():
+            target(stop, send_to_parent)
     except (OnstreamError, OSError) as error:
         send_to_parent(OnstreamError(one_line(error)))
         sys.exit(2)

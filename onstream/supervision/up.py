@@ -1,16 +1,13 @@
 """`onstream up`: runs the producer as a thread, and the other services as child processes."""
 
-import socket
 import threading
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING
 
 from onstream import classifiers, terminal
 from onstream.config import UpConfig
 from onstream.fresh import prepare_learning, start_service_anew
-from onstream.supervision import greeting
-from onstream.supervision.child import Headline, OnReport
+from onstream.supervision import greeting, services
 from onstream.supervision.processes import stop_on_signals
 from onstream.supervision.supervisor import Supervisor
 from onstream_api import address, tokens
@@ -21,15 +18,9 @@ from onstream_core.outages import retry_until_bus_returns
 from onstream_core.wire.layout import DEFAULT
 from onstream_core.wire.messages import Report, Topic
 from onstream_core.wire.records import normal_form
-from onstream_learner.config.presets import with_preset
-from onstream_learner.config.settings import LearnerSettings
-from onstream_learner.persistence import folder
 from onstream_learner.recovery.files import set_aside_damaged
 from onstream_producer.cameras.publishing import Cameras, say_there_are_none
 from onstream_producer.service import Producer
-
-if TYPE_CHECKING:
-    from onstream_core.doubt.report import ModelReport
 
 
 def run_services(
@@ -53,17 +44,19 @@ def run_services(
             _start_fresh(config)
         with Supervisor(stop_on_signals()) as supervisor:
             terminal.say("Starting the learner and the API…", "dim")
-            learner = supervisor.start_process("learner", partial(_learn, config, fresh, chosen))
+            learner = supervisor.start_process(
+                "learner", partial(services.learn, config, fresh, chosen)
+            )
             # The API serves the last snapshot while the learner loads, and reports a bus outage.
             # This process holds the port, so connections queue while the API is restarted.
-            api = supervisor.start_process("API", partial(_serve, config, listener))
+            api = supervisor.start_process("API", partial(services.serve, config, listener))
             if cameras:  # A crash in FFmpeg must not end the other services.
-                supervisor.start_process("camera reader", partial(_read_cameras, cameras))
+                supervisor.start_process("camera reader", partial(services.read_cameras, cameras))
             else:
                 supervisor.start_thread(partial(say_there_are_none, config))
             if not supervisor.wait_until(lambda: learner.report):
                 return
-            supervisor.start_process("join", partial(_join, config))
+            supervisor.start_process("join", partial(services.join, config))
             terminal.say()
             greeting.say_address(config, listener)
             greeting.say_next_steps(config, listener, stream, classifier)
@@ -92,44 +85,6 @@ def _start_fresh(config: UpConfig) -> None:
     if storage.bus:  # That bus is kept, and may pin a model that was just set aside.
         with open_bus(config) as bus, suppress(BusDownError):
             control.unpin(bus)
-
-
-def _learn(
-    config: UpConfig, fresh: bool, chosen: str, stop: threading.Event, on_report: OnReport
-) -> None:
-    from onstream_learner.service import learn
-
-    learn(config, stop, on_report, terminal.say, fresh=fresh, chosen=chosen)
-
-
-def _serve(
-    config: UpConfig, listener: socket.socket, stop: threading.Event, tell: OnReport
-) -> None:
-    from onstream_api.service import serve
-
-    # The API would import torch for its first model. That takes seconds, which a new learner
-    # leaves free while it starts. A frozen backbone is served without torch.
-    is_new = not folder.has_checkpoint(config.storage.state_folder)
-    if is_new and not LearnerSettings.pick(with_preset(config.given)).has_frozen_backbone:
-        import torch  # noqa: F401
-
-    serve(config, stop, listener, lambda report: tell(_headline(report)))
-
-
-def _headline(report: "ModelReport | None") -> Headline:
-    if not report or report.accuracy:
-        return Headline(f"accuracy {report.accuracy}" if report else "")
-    return Headline("the photos have changed: see Review" if report.shifted else "")
-
-
-def _join(config: UpConfig, stop: threading.Event, _: OnReport) -> None:
-    from onstream_join.service import join
-
-    join(config, stop)
-
-
-def _read_cameras(cameras: Cameras, stop: threading.Event, _: OnReport) -> None:
-    cameras.run(stop, outlasts_recordings=True)  # Otherwise the supervisor would start it again.
 
 
 def _produce(config: UpConfig, producer: Producer, stop: threading.Event) -> list[range]:

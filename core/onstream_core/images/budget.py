@@ -34,13 +34,13 @@ class MemoryBudget:
             yield
         finally:
             if size >= WORTH_TRIMMING:
-                _return_freed_memory()
+                return_freed_memory()
             with self._released:
                 self.reserved -= size
                 self._released.notify()
 
 
-def _return_freed_memory() -> None:
+def return_freed_memory() -> None:
     """Without this, glibc would keep a photo's worth of freed memory for each decoding thread."""
     _call_glibc("malloc_trim", 0)
 

@@ -37,7 +37,9 @@ def int8_backbone(name: str, size: int, *, patches: bool = False) -> OnnxBackbon
     key = hashlib.sha256(source.encode()).hexdigest()
     cached = Path(constants.HF_ASSETS_CACHE, "onstream", f"{key}.onnx")
     with suppress(Exception):  # The file is missing or damaged. ONNX Runtime has its own types.
-        return shared_backbone(cached.read_bytes())
+        backbone = shared_backbone(cached.read_bytes())
+        backbone.release_file(cached.read_bytes)
+        return backbone
     log.warning("converting %s to int8 for this CPU, which is done once", name)
     try:
         backbone = shared_backbone(_convert(name, size, patches=patches))
@@ -52,6 +54,7 @@ def int8_backbone(name: str, size: int, *, patches: bool = False) -> OnnxBackbon
         with tempfile.TemporaryDirectory(dir=cached.parent) as folder:
             (partial := Path(folder, cached.name)).write_bytes(backbone.file)
             partial.replace(cached)
+        backbone.release_file(cached.read_bytes)
     return backbone
 
 

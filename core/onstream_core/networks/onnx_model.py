@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import threading
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -13,7 +14,9 @@ from weakref import WeakValueDictionary
 import numpy as np
 from numpy.typing import NDArray
 
+from onstream_core.errors import StateError
 from onstream_core.images import Pixels
+from onstream_core.images.budget import return_freed_memory
 from onstream_core.networks.hashing import digest
 from onstream_core.networks.model import Floats, Model, Outputs, Patches, softmax
 from onstream_core.networks.patch_head import PatchHead
@@ -41,13 +44,29 @@ class OnnxBackbone:
 
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, 3  # errors only
-        self.file, self.sha256 = file, hashlib.sha256(file).hexdigest()
+        self.sha256, self.nbytes = hashlib.sha256(file).hexdigest(), len(file)
+        self._read: Callable[[], bytes] = lambda: file
         self._session = onnxruntime.InferenceSession(file, options, ["CPUExecutionProvider"])
+        self._session.disable_fallback()
+        self._session._model_bytes = None  # which it keeps only to fall back on another provider
         self.size: int = self._session.get_inputs()[0].shape[0]
         self.shapes = {output.name: tuple(output.shape) for output in self._session.get_outputs()}
         self.width: int = self.shapes[OUTPUT][0]
         self.patch_shape: tuple[int, ...] = self.shapes.get(PATCHES, ())
         self.metadata: dict[str, str] = self._session.get_modelmeta().custom_metadata_map
+
+    @property
+    def file(self) -> bytes:
+        if hashlib.sha256(file := self._read()).hexdigest() != self.sha256:
+            raise StateError(
+                "the backbone's ONNX file has changed since it was loaded: start again"
+            )
+        return file
+
+    def release_file(self, read: Callable[[], bytes]) -> None:
+        """Frees the file's content, which `read` can give again, and what loading it has left."""
+        self._read = read
+        return_freed_memory()
 
     def __call__(self, pixels: Pixels) -> tuple[Floats, Patches | None]:
         """[n, size, size, 3] → features [n, width], and any patches. Any thread may call this."""

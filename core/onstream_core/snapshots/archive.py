@@ -30,6 +30,11 @@ class DamagedError(StateError):
 
 
 def encode(kind: str, tree: dict[str, Any]) -> bytes:
+    return b"".join(_pieces(kind, tree))
+
+
+def _pieces(kind: str, tree: dict[str, Any]) -> list[bytes | memoryview]:
+    """The header, and a view of each tensor. The library would make two copies of them all."""
     tensors: dict[str, NDArray[Any]] = {}
     text = json.dumps(_extract_tensors(tree, "", tensors))
     metadata = {
@@ -38,7 +43,17 @@ def encode(kind: str, tree: dict[str, Any]) -> bytes:
         "tree": text,
         "sha256": digest(tensors, text),
     }
-    return safetensors.numpy.save(tensors, metadata)
+    header: dict[str, object] = {"__metadata__": metadata}
+    views, end = [], 0
+    for name in sorted(tensors, key=lambda name: (-tensors[name].itemsize, name)):  # for alignment
+        array = tensors[name]
+        dtype = "BOOL" if array.dtype == bool else f"{array.dtype.kind.upper()}{8 * array.itemsize}"
+        offsets = end, (end := end + array.nbytes)
+        header[name] = {"dtype": dtype, "shape": array.shape, "data_offsets": offsets}
+        views.append(array.data)
+    start = json.dumps(header, separators=(",", ":")).encode()
+    start += b" " * (-len(start) % LENGTH_BYTES)
+    return [len(start).to_bytes(LENGTH_BYTES, "little") + start, *views]
 
 
 def decode(data: bytes, kind: str, name: str) -> dict[str, Any]:
@@ -74,7 +89,7 @@ def read_metadata(data: bytes) -> dict[str, str]:
 
 
 def save(path: Path, kind: str, tree: dict[str, Any]) -> None:
-    write_whole(path, encode(kind, tree))
+    write_whole(path, *_pieces(kind, tree))
 
 
 def load(path: Path, kind: str) -> dict[str, Any]:
@@ -94,14 +109,14 @@ def numbers(paths: Iterable[PurePath]) -> list[int]:
     return sorted(int(p.stem) for p in paths if p.suffix == ".safetensors" and p.stem.isdecimal())
 
 
-def write_whole(path: Path, data: bytes) -> None:
+def write_whole(path: Path, *data: bytes | memoryview) -> None:
     """Write atomically and durably: after a crash, `path` has all of `data` or its old content."""
     new_folders = [folder for folder in path.parents if not folder.exists()]
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         with partial.open("wb") as file:
-            file.write(data)
+            file.writelines(data)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)

@@ -1,6 +1,7 @@
 """How an ONNX model is laid out in a snapshot: its head, and its backbone as a plain ONNX file."""
 
 import hashlib
+from collections.abc import Callable
 from typing import Any
 
 from onstream_core.networks.onnx_model import OnnxBackbone, OnnxModel, shared_backbone
@@ -18,10 +19,13 @@ def pack_backbone(model: OnnxModel) -> bytes:
     return model.backbone.file
 
 
-def unpack_backbone(tree: dict[str, Any], data: bytes, name: str) -> OnnxBackbone:
-    if hashlib.sha256(data).hexdigest() != tree["frozen"]:
+def unpack_backbone(tree: dict[str, Any], read: Callable[[], bytes], name: str) -> OnnxBackbone:
+    if hashlib.sha256(data := read()).hexdigest() != tree["frozen"]:
         raise DamagedError(f"{name} is damaged: delete it and restart the learner")
-    return shared_backbone(data)
+    backbone = shared_backbone(data)
+    del data
+    backbone.release_file(read)
+    return backbone
 
 
 def unpack(tree: dict[str, Any], backbone: OnnxBackbone) -> OnnxModel:

@@ -19,7 +19,8 @@ from fsspec.implementations.local import LocalFileSystem
 from onstream_core.config.settings import hide_secrets
 from onstream_core.config.storage import Storage
 from onstream_core.doubt.assessment import Assessment
-from onstream_core.errors import SettingError, StateError
+from onstream_core.errors import NotInstalledError, SettingError, StateError
+from onstream_core.installed import naming_missing_extras
 from onstream_core.networks.model import Model
 from onstream_core.snapshots import archive
 from onstream_core.wire.messages import Announcement
@@ -99,6 +100,8 @@ class SnapshotStore:
             return Snapshot(version, tree["samples_seen"], model, tree["withheld"], assessment)
         except StateError:
             raise
+        except NotInstalledError as error:
+            raise StateError(str(error)) from None
         except Exception as error:  # The libraries that build a network raise types of their own.
             cause = textwrap.shorten(f"{type(error).__name__}: {error}", 300, placeholder="…")
             raise StateError(
@@ -139,16 +142,21 @@ class SnapshotStore:
             if files.exists(self._root):
                 files.rm(self._root, recursive=True)
 
+    @naming_missing_extras()
     def _model(self, tree: dict[str, Any]) -> Model:
         rows, classes = len(tree["weights"]["head.bias"]), len(tree["classes"])
         if rows != classes:
             raise ValueError(f"its head has {rows} rows for {classes} classes")
         layout, frozen = _layout(tree.get("runtime", "torch")), tree["frozen"]
         if frozen and frozen not in self._backbones:
-            with self._connected() as files:
-                data = files.cat_file(self._backbone_path(frozen, layout))
+
+            def read() -> bytes:
+                with self._connected() as files:
+                    data: bytes = files.cat_file(self._backbone_path(frozen, layout))
+                return data
+
             name = f"the backbone {frozen}{layout.BACKBONE_SUFFIX} in {self._redacted_url}"
-            self._backbones = {frozen: layout.unpack_backbone(tree, data, name)}
+            self._backbones = {frozen: layout.unpack_backbone(tree, read, name)}
         model: Model = layout.unpack(tree, self._backbones.get(frozen))
         return model
 

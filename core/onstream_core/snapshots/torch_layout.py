@@ -1,5 +1,6 @@
 """How a torch model is laid out in a snapshot."""
 
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
@@ -33,9 +34,9 @@ def pack_backbone(model: TorchModel) -> bytes:
     return archive.encode("backbone", {"weights": model.network.backbone.state_dict()})
 
 
-def unpack_backbone(tree: dict[str, Any], data: bytes, name: str) -> nn.Module:
+def unpack_backbone(tree: dict[str, Any], read: Callable[[], bytes], name: str) -> nn.Module:
     backbone = _untrained(tree).backbone
-    backbone.load_state_dict(_tensors(archive.decode(data, "backbone", name)))
+    backbone.load_state_dict(_tensors(archive.decode(read(), "backbone", name)))
     return backbone
 
 

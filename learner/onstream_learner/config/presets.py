@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from onstream_core.config.settings import Values
+from onstream_core.installed import has_torch
 
 
 class Preset(NamedTuple):
@@ -128,6 +129,12 @@ PRESETS = {
 }
 
 
+def default_preset(device: str = "cpu") -> str:
+    if not has_torch():
+        return "pretrained"
+    return "cpu" if device == "cpu" else "gpu"
+
+
 def with_preset(values: Values) -> Values:
     """Fill in the preset's values, to find the method and backbone without importing torch."""
-    return PRESETS[values.get("preset", "cpu")].common | values
+    return PRESETS[values.get("preset") or default_preset()].common | values

@@ -36,7 +36,7 @@ class OnnxEncoder(Encoder):
     def __init__(self, backbone: OnnxBackbone, source_sha256: str) -> None:
         self.backbone, self.source_sha256 = backbone, source_sha256
         self.widths, self.flops = (json.loads(backbone.metadata[k]) for k in ("widths", "flops"))
-        self.nbytes, self.patch_shape = len(backbone.file), backbone.patch_shape
+        self.nbytes, self.patch_shape = backbone.nbytes, backbone.patch_shape
 
     def __call__(self, pixels: Pixels) -> tuple[Floats, Patches | None]:
         return self.backbone(pixels)
