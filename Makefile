@@ -4,7 +4,7 @@ BIN := .venv/bin
 JARS := deploy/kafka/jars/fetched
 PARALLEL := --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo install test test-newest test-slow test-kafka test-postgres test-stack test-page test-mqtt smoke kafka lint docs constraints
+.PHONY: demo install test test-newest test-slow test-kafka test-postgres test-stack test-page test-mqtt test-slim smoke kafka lint docs constraints
 
 demo: install
 	@$(BIN)/onstream demo
@@ -34,6 +34,9 @@ test-page: .venv/installed-dev
 
 test-mqtt: .venv/installed-dev .home-assistant/installed
 	$(BIN)/pytest --mqtt -m mqtt
+
+test-slim: .venv/installed-dev
+	$(BIN)/pytest --slim -m slim tests/deploy
 
 smoke:
 	@$(PYTHON) deploy/smoke.py

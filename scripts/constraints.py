@@ -15,10 +15,11 @@ HEADER = """\
 """
 
 
-def resolve(platform: str, *options: str) -> dict[str, str]:
-    """The version of each package that onstream needs on `platform`, with torch's usual build."""
+def resolve(platform: str, *options: str, package: str = ".") -> dict[str, str]:
+    """The version of each package needed on `platform`, with torch's usual build."""
     target = [f"--python-platform={platform}", "--python-version=3.11"]
-    command = [sys.executable, "-m", "uv", "pip", "compile", "pyproject.toml", *target, *options]
+    project = f"{package}/pyproject.toml"
+    command = [sys.executable, "-m", "uv", "pip", "compile", project, *target, *options]
     output = subprocess.check_output([*command, "--quiet", "--system-certs"], cwd=ROOT, text=True)
     return dict(re.findall(r"^(\S+)==(\S+)", output, re.MULTILINE))
 

@@ -34,6 +34,7 @@ def pytest_addoption(parser):
     parser.addoption("--stack", action="store_true", help="run Compose's services")
     parser.addoption("--page", action="store_true", help="use the page in Chromium")
     parser.addoption("--mqtt", action="store_true", help="start Mosquitto and Home Assistant")
+    parser.addoption("--slim", action="store_true", help="install and use the slim package")
     parser.addoption("--kills", type=int, default=0, help="how often the learner is killed")
     parser.addoption("--sequences", type=int, default=6, help="for the state machine to try")
 
@@ -49,6 +50,8 @@ def pytest_runtest_setup(item):
         pytest.skip("needs Chromium: run `make test-page`")
     if item.get_closest_marker("mqtt") and not item.config.getoption("--mqtt"):
         pytest.skip("needs Mosquitto and Home Assistant: run `make test-mqtt`")
+    if item.get_closest_marker("slim") and not item.config.getoption("--slim"):
+        pytest.skip("installs a package and downloads a backbone: run `make test-slim`")
     if item.get_closest_marker("kills") and not item.config.getoption("--kills"):
         pytest.skip("is slow: run `make test-kafka`, or give --kills")
 

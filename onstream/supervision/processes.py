@@ -1,12 +1,13 @@
 """What every onstream process does alike: logging, stop signals and error messages."""
 
+import gc
 import logging
 import resource
 import signal
 import threading
 import warnings
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 from onstream_core.errors import OnstreamError
 
@@ -35,6 +36,17 @@ def set_up_process(write_log: Callable[[str], None]) -> None:
     # These libraries log bad images and requests, which onstream reports to their sender itself.
     warnings.filterwarnings("ignore", module="PIL")
     logging.getLogger("python_multipart").setLevel(logging.CRITICAL)
+
+
+@contextmanager
+def importing() -> Iterator[None]:
+    """Modules are never garbage, and searching them for some slows a start."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def stop_on_signals() -> threading.Event:

@@ -1,14 +1,12 @@
 """What each child process of `up` runs. Each imports only its own service, to save memory."""
 
-import gc
 import socket
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from onstream.config import UpConfig
 from onstream.supervision.child import Headline, OnReport
+from onstream.supervision.processes import importing
 from onstream_learner.config.presets import with_preset
 from onstream_learner.config.settings import LearnerSettings
 from onstream_learner.persistence import folder
@@ -21,7 +19,7 @@ if TYPE_CHECKING:
 def learn(
     config: UpConfig, fresh: bool, chosen: str, stop: threading.Event, on_report: OnReport
 ) -> None:
-    with _importing():
+    with importing():
         from onstream import terminal
         from onstream_learner import service
 
@@ -29,7 +27,7 @@ def learn(
 
 
 def serve(config: UpConfig, listener: socket.socket, stop: threading.Event, tell: OnReport) -> None:
-    with _importing():
+    with importing():
         from onstream_api import service
 
     # The API would import torch for its first model. That takes seconds, which a new learner
@@ -55,14 +53,3 @@ def _headline(report: "ModelReport | None") -> Headline:
     if not report or report.accuracy:
         return Headline(f"accuracy {report.accuracy}" if report else "")
     return Headline("the photos have changed: see Review" if report.shifted else "")
-
-
-@contextmanager
-def _importing() -> Iterator[None]:
-    """Modules are never garbage, and searching them for some slows a start."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()

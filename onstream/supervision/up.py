@@ -14,6 +14,7 @@ from onstream_api import address, tokens
 from onstream_core import control
 from onstream_core.bus import open_bus
 from onstream_core.errors import BusDownError
+from onstream_core.images.budget import return_freed_memory
 from onstream_core.outages import retry_until_bus_returns
 from onstream_core.wire.layout import DEFAULT
 from onstream_core.wire.messages import Report, Topic
@@ -42,6 +43,7 @@ def run_services(
         config = prepare_learning(config, chosen, fresh=fresh, relearn=relearn)
         if fresh:
             _start_fresh(config)
+        return_freed_memory()  # Checking a video has decoded a frame.
         with Supervisor(stop_on_signals()) as supervisor:
             terminal.say("Starting the learner and the API…", "dim")
             learner = supervisor.start_process(
@@ -50,12 +52,13 @@ def run_services(
             # The API serves the last snapshot while the learner loads, and reports a bus outage.
             # This process holds the port, so connections queue while the API is restarted.
             api = supervisor.start_process("API", partial(services.serve, config, listener))
+            # The others wait, so that on two cores the first answer does not wait for them.
+            if not supervisor.wait_until(lambda: learner.report):
+                return
             if cameras:  # A crash in FFmpeg must not end the other services.
                 supervisor.start_process("camera reader", partial(services.read_cameras, cameras))
             else:
                 supervisor.start_thread(partial(say_there_are_none, config))
-            if not supervisor.wait_until(lambda: learner.report):
-                return
             supervisor.start_process("join", partial(services.join, config))
             terminal.say()
             greeting.say_address(config, listener)

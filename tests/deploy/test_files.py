@@ -122,6 +122,15 @@ def test_the_pinned_versions_are_complete_and_have_wheels(platform):
     )
 
 
+@pytest.mark.parametrize("platform", [constraints.X86, constraints.ARM])
+def test_the_slim_image_has_only_pinned_wheels(platform):
+    options = "--constraints=constraints.txt", "--only-binary=:all:"
+    versions = constraints.resolve(platform, *options, package="deploy/slim")
+    pinned = (support.ROOT / "constraints.txt").read_text().splitlines()
+    assert "onnxruntime" in versions
+    assert {f"{name}=={version}" for name, version in versions.items()} <= {*pinned}
+
+
 def test_the_alert_rules_pass_their_tests():
     tests = DEPLOY / "prometheus" / "alerts.test.yml"
     subprocess.run(["promtool", "test", "rules", tests], check=True)

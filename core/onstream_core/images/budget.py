@@ -11,7 +11,8 @@ from onstream_core.config.settings import MB
 NEGLIGIBLE = 8 * MB  # An image that needs less never waits behind a large one.
 WORTH_TRIMMING = 32 * MB
 LARGE_BLOCK = 4 * MB
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # glibc's parameters of `mallopt`
+ARENAS = 2
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -3, -8  # glibc's parameters of `mallopt`
 
 
 class MemoryBudget:
@@ -52,6 +53,8 @@ def return_large_blocks_when_freed() -> None:
     """
     _call_glibc("mallopt", M_MMAP_THRESHOLD, LARGE_BLOCK)
     _call_glibc("mallopt", M_TRIM_THRESHOLD, 2 * LARGE_BLOCK)
+    _call_glibc("mallopt", M_ARENA_MAX, ARENAS)  # so that threads reuse what others have freed
+    return_freed_memory()
 
 
 def _call_glibc(name: str, *arguments: int) -> None:
