@@ -13,6 +13,8 @@ from onstream_join.worker import Worker
 
 
 def join(config: JoinConfig, stop: threading.Event) -> None:
+    if config.storage.brokers:  # If Faust is missing, that shows before any thread has started.
+        from onstream_join import on_kafka  # noqa: F401
     crew = Crew("join", lambda its_id, its_stop: _join(config.of_classifier(its_id), its_stop))
     with following_layout(config, crew):
         _join(config, stop)
