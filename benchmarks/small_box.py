@@ -32,7 +32,7 @@ from onstream_bench.live import wait_until
 
 PACKAGE = Path(__file__).parents[1] / "deploy" / "slim"
 CLASSES, TAUGHT, RESTARTS = 5, 20, 5
-SAMPLE_SECONDS = 0.05
+SAMPLE_SECONDS = 0.1
 ENVIRON = {k: v for k, v in os.environ.items() if not k.startswith(("ONSTREAM_", "PYTHON"))}
 
 
@@ -40,11 +40,14 @@ def disk_mb(folder: Path) -> float:
     return sum(path.lstat().st_blocks for path in folder.rglob("*")) * 512 / 1e6
 
 
-def install(environment: Path) -> None:
+def install(environment: Path, empty: Path) -> None:
+    subprocess.run([sys.executable, "-m", "venv", empty], check=True)
     if not environment.exists():
         subprocess.run([sys.executable, "-m", "venv", environment], check=True)
         pip = environment / "bin" / "pip"
         subprocess.run([pip, "install", "--quiet", PACKAGE], check=True, env=ENVIRON)
+    base = disk_mb(empty)
+    print(f"Installed: {disk_mb(environment) - base:.0f} MB, besides {base:.0f} MB when empty")
 
 
 @contextmanager
@@ -116,8 +119,7 @@ def main(data: Path, environment: Path | None, seconds: float) -> None:
     asked = photos[0].read_bytes()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        install(environment := (environment or folder / "environment").absolute())
-        print(f"Installed, with pip itself: {disk_mb(environment):.0f} MB")
+        install(environment := (environment or folder / "environment").absolute(), folder / "empty")
         video = write_clip(folder / "camera.mp4", photos[::TAUGHT])
 
         with running(environment, video) as (up, client), reporting_memory(up, "First start"):
