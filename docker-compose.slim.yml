@@ -14,6 +14,8 @@ services:
     shm_size: 512m # Frames wait there. It takes only the memory that they use.
     environment:
       ONSTREAM_CAMERA: ${ONSTREAM_CAMERA:-}
+      ONSTREAM_NORMAL: ${ONSTREAM_NORMAL:-}
+      ONSTREAM_MAX_MISS: ${ONSTREAM_MAX_MISS:-}
       ONSTREAM_MQTT: ${ONSTREAM_MQTT:-}
       ONSTREAM_TOKEN: ${ONSTREAM_TOKEN:-} # Without one, it makes one.
       ONSTREAM_ALLOWED_HOSTS: ${ONSTREAM_ALLOWED_HOSTS:-}

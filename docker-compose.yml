@@ -112,6 +112,7 @@ services:
       <<: *environment
       ONSTREAM_STATE: /state
       ONSTREAM_PRESET: ${ONSTREAM_PRESET:-}
+      ONSTREAM_NORMAL: ${ONSTREAM_NORMAL:-}
       HF_HOME: /downloads
     volumes:
       - *data # The size of its images decides a new state's preset.
@@ -143,6 +144,7 @@ services:
       # The port is published on loopback only. Before you change that, take out `off`.
       ONSTREAM_TOKEN: ${ONSTREAM_TOKEN:-off}
       ONSTREAM_ALLOWED_HOSTS: ${ONSTREAM_ALLOWED_HOSTS:-}
+      ONSTREAM_MAX_MISS: ${ONSTREAM_MAX_MISS:-}
       ONSTREAM_MQTT: ${ONSTREAM_MQTT:-}
       ONSTREAM_WEBHOOK: ${ONSTREAM_WEBHOOK:-}
       ONSTREAM_WEBHOOK_SECRET: ${ONSTREAM_WEBHOOK_SECRET:-}

@@ -1,8 +1,9 @@
-"""Anomalib's PatchCore with its defaults, on the good tiles of `inspection.py`'s first draw.
+"""Anomalib's PatchCore on the good tiles of `inspection.py`'s first draw.
 
-    python benchmarks/patchcore.py TILES MASKS
+    python benchmarks/patchcore.py TILES MASKS [CORESET]
 
 It needs `pip install anomalib`, best in an environment of its own, and runs on one thread.
+CORESET is the share of patches kept. With Anomalib's default, choosing them takes over an hour.
 """
 
 import sys
@@ -19,10 +20,10 @@ import tiles
 
 
 @torch.no_grad()
-def main(folder: Path, masks: Path) -> None:
+def main(folder: Path, masks: Path, coreset: float = 0.1) -> None:
     torch.set_num_threads(1)
     torch.manual_seed(0)
-    module = Patchcore()
+    module = Patchcore(coreset_sampling_ratio=coreset)
     model, test = module.model, tiles.read(folder, "test")
 
     def batch_of(tile: tiles.Tile) -> torch.Tensor:
@@ -51,4 +52,4 @@ def main(folder: Path, masks: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(*map(Path, sys.argv[1:]))
+    main(*map(Path, sys.argv[1:3]), *map(float, sys.argv[3:]))

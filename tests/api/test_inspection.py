@@ -86,7 +86,7 @@ def test_max_miss_is_chosen_from_the_report_s_curve(api, inspecting):
     point = found["curve"][1]
     assert api.put("/classifiers/default", json={"max_miss": point["max_miss"]}).is_success
     assert point.items() <= api.get("/report").json()["inspection"].items()
-    assert point["defects_needed"] >= 74
+    assert point["defects_needed"] >= 138
     refused = api.put("/classifiers/default", json={"max_miss": 5})
     assert (refused.status_code, "0.001 to 0.5" in refused.text) == (400, True)
 
@@ -142,4 +142,4 @@ def test_the_flag_relearns_a_state_and_the_commands_inspect(learn, settings, sto
     assert "Defects missed: not known" in run("report")
     said = run("report", "--test", tmp_path / "test", "--max-miss=0.05")
     assert "Defects missed: 0.0% (0% to 24%; test set, n=12)" in said
-    assert "label about 19 more" in said
+    assert "label about 32 more" in said

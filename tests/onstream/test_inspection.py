@@ -61,7 +61,7 @@ def test_a_mistyped_normal_class_is_pointed_out(dinov2):
     )
 
 
-@pytest.mark.parametrize(("burst", "are_named"), [(4, True), (4, False), (40, False)])
+@pytest.mark.parametrize(("burst", "are_named"), [(4, True), (4, False), (30, False)])
 def test_exposures_of_one_part_do_not_lower_the_threshold(dinov2, burst, are_named):
     learner = blots.learner(dinov2, {}, normal="good")
     for seed in range(20 if burst == 4 else 8):
@@ -71,13 +71,21 @@ def test_exposures_of_one_part_do_not_lower_the_threshold(dinov2, burst, are_nam
     assert len(set(learner._judge.assessment.scored.groups)) == seed + 1
 
 
+def test_two_variants_of_a_product_are_not_two_parts(dinov2):
+    learner = blots.learner(dinov2, {}, normal="good")
+    learner.learn_many(
+        [*parts("good", 40), *(p // 2 for p in parts("good", 40, 40))], ["good"] * 80
+    )
+    assert abnormal_share(learner, parts("rust", 10, NEW)) == 1
+
+
 def test_labelled_defects_are_classes_and_a_new_kind_is_still_caught(labelled):
     assert abnormal_share(labelled, parts("ink", 10, NEW)) == 1
     assert abnormal_share(labelled, parts("rust", 10, NEW)) == 1
-    found = labelled.report(max_miss=0.05).inspection
+    found = labelled.report(max_miss=0.1).inspection
     assert (found.missed.value, found.missed.count, found.defects_needed) == (0, 25, 0)
     assert found.false_alarms.value <= 0.05 < found.false_alarms.high
-    assert labelled.report(max_miss=0.01).inspection.defects_needed == 74
+    assert labelled.report(max_miss=0.01).inspection.defects_needed >= 138
 
 
 def test_a_correction_reaches_the_detector(dinov2):

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from onstream_core.doubt.accuracy import effective_sizes
+from onstream_core.doubt.accuracy import effective_sizes, wilson
+from onstream_core.doubt.precision import Z_90
 from onstream_core.networks.model import Floats, Patches
 
 FALSE_ALARMS = 0.05  # the share of normal photos that the default threshold lets be abnormal
@@ -25,21 +26,25 @@ class Scored(NamedTuple):
     groups: NDArray[np.int64]
 
     def threshold(self, max_miss: float | None) -> float:
-        """Photos that score above it are abnormal."""
+        """Photos that score above it are abnormal. `max_miss` holds with a confidence of 90%."""
         normal, defects = ~self.is_defect, self.is_defect
-        usual = _upper_bound(self.scores[normal], self.groups[normal], FALSE_ALARMS)
+        # The conformal quantile, where a group counts once.
+        level = min((1 - FALSE_ALARMS) * (1 + 1 / effective_sizes(self.groups[normal])[-1]), 1)
+        usual = float(np.quantile(self.scores[normal], level, method="inverted_cdf"))
         if max_miss is None or not defects.any():
             return usual
-        below_defects = -_upper_bound(-self.scores[defects], self.groups[defects], max_miss) - 1e-6
+        ranked, independent = np.sort(self.scores[defects]), effective_sizes(self.groups[defects])
+        bounds = wilson(np.arange(len(ranked)) / len(ranked), independent[-1], Z_90)
+        faintest_caught = float(ranked[max((bounds <= max_miss).sum() - 1, 0)])
         # A higher one would spare no false alarm, and let more of an unseen kind of defect pass.
         highest = usual if self.defects_needed(max_miss) else float(self.scores[normal].max())
-        return min(below_defects, highest)
+        return min(faintest_caught - 1e-6, highest)
 
     def defects_needed(self, max_miss: float) -> int:
         """How many more different defects it takes to promise that so few are missed."""
         groups = self.groups[self.is_defect]
         have = effective_sizes(groups)[-1] if len(groups) else 0
-        return max(math.ceil(1 / max_miss - 1 - have - 1e-9), 0)
+        return max(math.ceil(Z_90**2 * (1 / max_miss - 1) - have), 0)
 
 
 class Detector(NamedTuple):
@@ -104,10 +109,3 @@ def advice_on_size(longer_side: int, model_side: int) -> str | None:
         "may vanish: crop it to the part, or start once with "
         f"--relearn --image-size {min(2 * model_side, 1022)}"
     )
-
-
-def _upper_bound(scores: Floats, groups: NDArray[np.int64], share: float) -> float:
-    """The conformal quantile that only `share` of new scores exceed. A group counts once."""
-    independent = effective_sizes(groups)[-1]
-    level = min((1 - share) * (independent + 1) / independent, 1)
-    return float(np.quantile(scores, level, method="inverted_cdf"))

@@ -73,8 +73,7 @@ class LayerFeatures(Pretrained):
 def pool(layer: Tensor) -> Tensor:
     """Averages a layer over the image, with most weight on the middle."""
     layer = _as_map(layer)
-    pooled: Tensor = (layer * layer.new_tensor(bell(*layer.shape[2:]).tolist())).sum((2, 3))
-    return pooled
+    return (layer * layer.new_tensor(bell(*layer.shape[2:]).tolist())).sum((2, 3))
 
 
 def _as_map(layer: Tensor) -> Tensor:
@@ -82,7 +81,8 @@ def _as_map(layer: Tensor) -> Tensor:
     if layer.ndim != 3:
         return layer
     side = math.isqrt(layer.shape[1])
-    return layer[:, -side * side :].transpose(1, 2).unflatten(2, (side, side))
+    patches: Tensor = layer[:, -side * side :].transpose(1, 2).unflatten(2, (side, side))
+    return patches
 
 
 def colour_histogram(images: Tensor) -> Tensor:

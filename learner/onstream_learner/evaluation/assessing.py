@@ -155,7 +155,7 @@ def _with_detector(assessment: Assessment, material: Material) -> Assessment:
     is_defect = np.array([name != material.normal for name in material.photos])[photos.labels]
     if not is_defect.all():
         patches = [material.patches[key] for key in photos.keys.tolist()]
-        groups = detecting.find_groups(patches, photos.groups(material.groups))
+        groups = detecting.find_groups(patches, is_defect, photos.groups(material.groups))
         if not (needed := detecting.photos_needed(groups[~is_defect])):
             detector, scored = detecting.fit(patches, is_defect, groups)
             assessment = replace(assessment, detector=detector, scored=scored)

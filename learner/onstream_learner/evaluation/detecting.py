@@ -1,6 +1,6 @@
 """Fits the detector of abnormal photos, and cross-validates it by groups."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,7 @@ from onstream_core.doubt.normality import (
     worst,
 )
 from onstream_core.networks.model import Floats, Patches
+from onstream_learner.evaluation.grouping import LARGEST
 from onstream_learner.evaluation.held_out import Numbers
 
 FOLDS = 10
@@ -28,18 +29,39 @@ PENALTY = 1  # of the ridge regression onto the defects, in units of one photo's
 Flags = NDArray[np.bool]
 
 
-def find_groups(photos: Sequence[Patches], given: Numbers) -> Numbers:
-    """Joins the `given` groups that have near-copies, whose patches leave the average alike.
+def find_groups(photos: Sequence[Patches], is_defect: Flags, given: Numbers) -> Numbers:
+    """Groups the near-copies among the photos that came with no group, whose `given` is negative.
 
     The features of whole photos would not do, since good parts can be all alike in those.
     """
-    average = sum(patches.astype(np.float32) for patches in photos) / len(photos)
-    offsets = ((patches - average).reshape(1, -1) for patches in photos)
-    sketched = np.concatenate([sketches.sketch(each, "patches") for each in offsets])
-    groups = np.unique_inverse(given).inverse_indices
-    for n, distances in enumerate(sketches.distances(sketched, sketched)):
-        groups[np.isin(groups, groups[distances < COPY_DISTANCE])] = groups[n]
+    groups = given.copy()
+    for side in is_defect, ~is_defect:
+        for members in _bursts(photos, np.flatnonzero(side & (given < 0)).tolist()):
+            groups[members] = given[members[0]]
     return groups
+
+
+def _bursts(photos: Sequence[Patches], members: list[int]) -> Iterator[list[int]]:
+    """The sets of photos whose patches differ alike from their average.
+
+    One too large for a burst is taken for a variant of the product, and is searched in its turn.
+    """
+    if len(members) < 2:
+        return
+    average = sum(photos[n].astype(np.float32) for n in members) / len(members)
+    offsets = ((photos[n] - average).reshape(1, -1) for n in members)
+    sketched = np.concatenate([sketches.sketch(each, "patches") for each in offsets])
+    sets = np.arange(len(members))
+    for n, distances in enumerate(sketches.distances(sketched, sketched)):
+        sets[np.isin(sets, sets[distances < COPY_DISTANCE])] = sets[n]
+    for number in np.unique(sets):
+        found = [members[n] for n in np.flatnonzero(sets == number)]
+        if len(found) <= LARGEST:
+            yield found
+        elif len(found) < len(members):
+            yield from _bursts(photos, found)
+        else:  # A chain, as slowly changing light makes.
+            yield from (found[n : n + LARGEST] for n in range(0, len(found), LARGEST))
 
 
 def photos_needed(groups: Numbers) -> int:
@@ -69,7 +91,10 @@ def fit(photos: Sequence[Patches], is_defect: Flags, groups: Numbers) -> tuple[D
     distances = np.empty((len(photos), *origin.shape[:2]), np.float32)
     for fold, each in enumerate(members):
         centre, others = _gaussian(parts[:fold] + parts[fold + 1 :], origin)
-        distances[each] = [mahalanobis(photos[n] - centre, others) for n in each]
+        for n in each:  # From fewer photos, a defect would seem further than it will when served.
+            is_fitted = groups[n] in groups[normal]
+            mean, matrix = (centre, others) if is_fitted else (means, whitening)
+            distances[n] = mahalanobis(photos[n] - mean, matrix)
     distances /= (usual := distances[normal].mean(0))
 
     tokens = np.stack([attended(p - means, d) for p, d in zip(photos, distances, strict=True)])

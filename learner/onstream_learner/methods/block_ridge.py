@@ -98,14 +98,23 @@ class BlockRidge(Ridge):
 
     def _factor(self, left: Doubles, right: Doubles, scales: Doubles, penalty: float) -> Cholesky:
         """Adds the penalty, or a larger one if a correction has subtracted what was never added."""
-        scatter, narrow = self._products.rounded_sum(left, right), scales.astype(np.float32)
-        scatter *= narrow
-        scatter *= narrow[:, None]
-        scatter[np.diag_indices_from(scatter)] += penalty
-        with suppress(np.linalg.LinAlgError):
-            return Cholesky(scatter)
-        del scatter
-        return self._factor(left, right, scales, 5 * penalty)
+
+        def factor(added: float) -> Cholesky | None:
+            scatter, narrow = self._products.rounded_sum(left, right), scales.astype(np.float32)
+            scatter *= narrow
+            scatter *= narrow[:, None]
+            scatter[np.diag_indices_from(scatter)] += added
+            with suppress(np.linalg.LinAlgError):
+                return Cholesky(scatter)
+            return None
+
+        if found := factor(penalty):
+            return found
+        while not factor(penalty := 4 * penalty):
+            pass
+        found = factor(4 * penalty)  # With one that is just enough, it is nearly singular.
+        assert found
+        return found
 
     def _scales(self, within: Doubles, between: Doubles, counts: Doubles) -> Doubles:
         """Returns each feature's factor, given its variances within and between the classes."""

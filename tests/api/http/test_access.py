@@ -13,14 +13,14 @@ def guarded_requests(api):
     """Every route that is not a GET, so that a new one cannot be forgotten, and the images."""
     paths = api.get("/openapi.json").json()["paths"]
     routes = [(verb, path) for path, verbs in paths.items() for verb in verbs if verb != "get"]
-    routes += [("get", "/samples"), ("get", "/review"), ("get", "/review/1")]
+    routes += [("get", "/samples"), ("get", "/review"), ("get", "/review/1"), ("get", "/maps/1")]
     return [(verb, re.sub("{.*}", "1", path) + "?id=1") for verb, path in routes]
 
 
 def test_routes_that_change_state_or_show_images_need_the_token(bus, storage, model):
     api = Api(bus, storage, token="s3cret")
     api.announce(1, model)
-    assert len(guarded_requests(api)) == 26
+    assert len(guarded_requests(api)) == 28
     for request in guarded_requests(api):
         for wrong in "", "Bearer", "Bearer s3cre", "Basic s3cret", "Bearer sécret".encode():
             assert api.request(*request, headers={"Authorization": wrong}).status_code == 401

@@ -282,6 +282,7 @@ def test_a_stream_gives_the_answers_from_its_start_on_and_outlasts_the_deadlines
     answer = json.loads(event(response)["data"])
     asked = api.api.post("/predict", content=BLUE).json()
     same = {name: asked[name] for name in ("label", "confidence", "verdict", "novelty")}
+    same |= {"abnormal": None, "abnormality": None}
     assert answer.pop("time") > answer.pop("taken") == 7.5
     assert answer == {"id": "a\N{CAT}", "camera": "belt", "sensor": None, "model_version": 1} | same
 

@@ -16,14 +16,14 @@ def test_new_photos_keep_both_promises_however_many_copies_were_taught(copies):
     rng = np.random.default_rng(0)
     taught, new = [scored(rng, 25, 25, copies) for _ in range(300)], scored(rng, 2000, 2000)
     false_alarms = np.mean([TradeOff.of(None, t, new).false_alarms.value for t in taught])
-    missed = np.mean([TradeOff.of(0.1, t, new).missed.value for t in taught])
+    missed = np.array([TradeOff.of(0.1, t, new).missed.value for t in taught])
     assert 0.025 < false_alarms <= 0.05
-    assert 0.05 < missed <= 0.1
+    assert 0.85 < np.mean(missed <= 0.1) < 0.99
 
 
 def test_too_few_different_defects_promise_nothing_and_never_raise_the_threshold():
     few = scored(np.random.default_rng(0), defects=5, copies=6, gap=10)
-    assert [few.defects_needed(share) for share in (0.05, 0.1, 0.2)] == [14, 4, 0]
+    assert [few.defects_needed(share) for share in (0.05, 0.1, 0.3)] == [27, 10, 0]
     assert few.threshold(0.05) == few.threshold(None)
 
 

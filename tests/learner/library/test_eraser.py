@@ -24,7 +24,7 @@ def thumbnails(state):
 
 @pytest.mark.parametrize("history", ["none", pytest.param("set aside", marks=pytest.mark.slow)])
 def test_no_file_keeps_a_removed_image(place, history):
-    (state := State(place | {"bus": ""})).learn(STREAM, **SETTINGS)
+    (state := State(place | {"bus": None})).learn(STREAM, **SETTINGS)
     if history == "set aside":
         fresh.start_service_anew(state.config(), "snapshots", "bus")
         state.learn(STREAM, **SETTINGS)
@@ -44,7 +44,7 @@ def test_no_file_keeps_a_removed_image(place, history):
 
 @pytest.mark.slow
 def test_no_thumbnail_stays_behind_in_a_page_of_the_database(place):
-    state, stream = State(place | {"bus": ""}), records(400, split=Split.TRAIN)
+    state, stream = State(place | {"bus": None}), records(400, split=Split.TRAIN)
     state.learn([*stream, END], **SETTINGS)
     small, gone = thumbnails(state), [each.key.decode() for each in stream[::3] + stream[1::3]]
     state.learn([*(Remove(name).record() for name in gone), END])

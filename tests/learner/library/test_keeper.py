@@ -46,7 +46,7 @@ def test_the_library_hears_which_samples_the_learner_held_out(learn, library):
 def test_a_library_filled_from_the_log_equals_one_that_was_written_live(
     learn, library, place, tmp_path, caplog
 ):
-    live, stream = {"state": str(tmp_path / "live"), "bus": ""}, [*eventful_stream(150), END]
+    live, stream = {"state": str(tmp_path / "live"), "bus": None}, [*eventful_stream(150), END]
     with support.bus_at(live) as own:  # The learner will erase removed images from it.
         own.publish(Topic.SAMPLES, stream)
     learn(**QUICK, **live)

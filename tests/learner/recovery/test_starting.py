@@ -41,7 +41,7 @@ def truncate(path):
 
 @pytest.fixture
 def state(place):
-    return State(place | {"bus": ""})
+    return State(place | {"bus": None})
 
 
 def follow_advice(error, *more):
