@@ -17,24 +17,40 @@ from onstream_core.networks.model import Floats
 from onstream_core.networks.onnx_model import INPUT, LAYERS, OUTPUT, PARTS
 
 Weights = Callable[[str], Floats]  # from a name, as transformers has it
+# What transformers takes for a key that a configuration leaves out.
+DEFAULTS: dict[str, Any] = {
+    "hidden_act": "gelu",
+    "hidden_size": 768,
+    "layer_norm_eps": 1e-6,
+    "mlp_ratio": 4,
+    "num_attention_heads": 12,
+    "num_hidden_layers": 12,
+    "patch_size": 14,
+    "qkv_bias": True,
+    "use_swiglu_ffn": False,
+}
+
+
+def config_of(blueprint: Blueprint) -> dict[str, Any]:
+    return DEFAULTS | blueprint["config"]
 
 
 def is_plain(blueprint: Blueprint) -> bool:
     """Whether it is a DINOv2 with none of the variations that this module leaves to torch."""
-    config = blueprint["config"]
+    config = config_of(blueprint)
     return (
         config.get("model_type") == "dinov2"
-        and config.get("hidden_act", "gelu") == "gelu"
-        and config.get("qkv_bias", True)
+        and config["hidden_act"] == "gelu"
+        and config["qkv_bias"]
         and blueprint.get("channels") != "BGR"
-        and not config.get("use_swiglu_ffn")
+        and not config["use_swiglu_ffn"]
         and "bfloat16" not in (config.get("dtype"), config.get("torch_dtype"))
     )
 
 
 def build(file: Path, blueprint: Blueprint, size: int) -> tuple[ModelProto, list[int], int]:
     """Returns the graph, the widths of its blocks of features, and its FLOPs."""
-    config, graph = blueprint["config"], Graph()
+    config, graph = config_of(blueprint), Graph()
     width, depth = config["hidden_size"], config["num_hidden_layers"]
     side, states = size // config["patch_size"], []
     with safetensors.safe_open(file, "numpy") as opened:
@@ -74,7 +90,7 @@ def build(file: Path, blueprint: Blueprint, size: int) -> tuple[ModelProto, list
         [(INPUT, TensorProto.UINT8, [size, size, 3])],
         [(name, TensorProto.FLOAT, shape) for name, shape in outputs.items()],
     )
-    count, hidden = 1 + side**2, width * config.get("mlp_ratio", 4)
+    count, hidden = 1 + side**2, width * config["mlp_ratio"]
     products = count * width * (depth * (4 * width + 2 * hidden + 2 * count))
     return model, widths, int(2 * (products + 3 * size**2 * width))
 
@@ -124,7 +140,7 @@ def _layer(graph: Graph, weights: Weights, config: dict[str, Any], tokens: str) 
 
 
 def _norm(graph: Graph, weights: Weights, config: dict[str, Any], x: str) -> str:
-    epsilon = config.get("layer_norm_eps", 1e-6)
+    epsilon = config["layer_norm_eps"]
     return graph.LayerNormalization(x, weights("weight"), weights("bias"), epsilon=epsilon)
 
 

@@ -62,7 +62,7 @@ def _convert(name: str, size: int, *, patches: bool) -> bytes:
     from onstream_core.networks import dinov2
 
     if dinov2.is_plain(blueprint := hub.describe(name)):
-        if size < blueprint["config"]["patch_size"]:
+        if size < dinov2.config_of(blueprint)["patch_size"]:
             raise hub.wrong_size(name, size)
         try:
             model, widths, flops = dinov2.build(hub.locate(name) / hub.WEIGHTS, blueprint, size)

@@ -1,10 +1,14 @@
+import json
+
 import numpy as np
 import pytest
 import torch
+import transformers
 
 import backbones
 from onstream_core.errors import SettingError
 from onstream_core.networks import graphs
+from onstream_core.networks.dinov2 import DEFAULTS
 from onstream_core.networks.features import LayerFeatures
 from onstream_core.networks.int8 import int8_backbone
 from onstream_core.networks.torch_model import Preprocessing
@@ -46,3 +50,16 @@ def test_damaged_weights_are_named(tmp_path, conversions):
     (tmp_path / "model.safetensors").write_bytes(b"cut")
     with pytest.raises(SettingError, match="missing or damaged"):
         int8_backbone(backbone, 32)
+
+
+def test_a_half_precision_file_may_leave_every_key_to_its_default(tmp_path, conversions):
+    usual = transformers.Dinov2Config()
+    assert {key: getattr(usual, key) for key in DEFAULTS} == DEFAULTS
+    backbone = backbones.write_dinov2(tmp_path)
+    torch.manual_seed(0)
+    config = transformers.Dinov2Config(hidden_size=24, image_size=28)
+    transformers.Dinov2Model(config).half().save_pretrained(tmp_path)
+    given = {"model_type": "dinov2", "hidden_size": 24, "image_size": 28}
+    (tmp_path / "config.json").write_text(json.dumps(given))
+    features, _ = int8_backbone(backbone, 42)(images(42))
+    assert features == pytest.approx(in_torch(backbone, 42).numpy(), abs=0.03)
