@@ -36,13 +36,19 @@ def int8_backbone(name: str, size: int, *, patches: bool = False) -> OnnxBackbon
     source = json.dumps([RECIPE, hub.weights_sha256(name), hub.describe(name), size, patches])
     key = hashlib.sha256(source.encode()).hexdigest()
     cached = Path(constants.HF_ASSETS_CACHE, "onstream", f"{key}.onnx")
+
+    def read_again() -> bytes:
+        with suppress(OSError):  # A cache may be cleared at any time.
+            return cached.read_bytes()
+        return _convert(name, size, patches=patches)
+
     with suppress(Exception):  # The file is missing or damaged. ONNX Runtime has its own types.
         backbone = shared_backbone(cached.read_bytes())
-        backbone.release_file(cached.read_bytes)
+        backbone.release_file(read_again)
         return backbone
     log.warning("converting %s to int8 for this CPU, which is done once", name)
     try:
-        backbone = shared_backbone(_convert(name, size, patches=patches))
+        backbone = shared_backbone(file := _convert(name, size, patches=patches))
     except (OSError, SettingError, ImportError):
         raise
     except Exception as error:  # The exporter, the quantiser and the runtime raise many types.
@@ -52,9 +58,10 @@ def int8_backbone(name: str, size: int, *, patches: bool = False) -> OnnxBackbon
     with suppress(OSError):  # Without a cache, each start converts it again.
         cached.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=cached.parent) as folder:
-            (partial := Path(folder, cached.name)).write_bytes(backbone.file)
+            (partial := Path(folder, cached.name)).write_bytes(file)
             partial.replace(cached)
-        backbone.release_file(cached.read_bytes)
+        del file
+        backbone.release_file(read_again)
     return backbone
 
 

@@ -1,4 +1,5 @@
 import pytest
+from huggingface_hub import constants
 
 from onstream_core.errors import StateError
 from onstream_core.networks.int8 import int8_backbone
@@ -18,3 +19,15 @@ def test_a_released_file_is_read_again_and_checked(vit):
     stored[0] = file[:-1]
     with pytest.raises(StateError, match="has changed"):
         _ = backbone.file
+
+
+def test_a_running_process_outlives_the_loss_of_its_cached_file(dinov2, tmp_path, monkeypatch):
+    monkeypatch.setattr(constants, "HF_ASSETS_CACHE", str(tmp_path))
+    backbone = int8_backbone(dinov2, 12)
+    (cached,) = tmp_path.rglob("*.onnx")
+    file = cached.read_bytes()
+    cached.unlink()
+    assert backbone.file == file
+    cached.write_bytes(b"cut")
+    assert int8_backbone(dinov2, 12) is backbone
+    assert cached.read_bytes() == file
