@@ -23,6 +23,10 @@ from onstream_core.networks.hashing import as_array, digest
 
 LENGTH_BYTES = 8  # A safetensors file starts with the length of its JSON header.
 MAX_HEADER_BYTES = 100_000_000  # the limit that safetensors sets
+TYPE_NAMES = {np.dtype(bool): "BOOL"} | {
+    dtype: f"{dtype.kind.upper()}{8 * dtype.itemsize}"
+    for dtype in map(np.dtype, np.typecodes["AllInteger"] + "efdF")  # F is complex64.
+}
 
 
 class DamagedError(StateError):
@@ -47,7 +51,7 @@ def _pieces(kind: str, tree: dict[str, Any]) -> list[bytes | memoryview]:
     views, end = [], 0
     for name in sorted(tensors, key=lambda name: (-tensors[name].itemsize, name)):  # for alignment
         array = tensors[name]
-        dtype = "BOOL" if array.dtype == bool else f"{array.dtype.kind.upper()}{8 * array.itemsize}"
+        dtype = TYPE_NAMES[array.dtype]
         offsets = end, (end := end + array.nbytes)
         header[name] = {"dtype": dtype, "shape": array.shape, "data_offsets": offsets}
         views.append(array.data)
@@ -160,7 +164,9 @@ def _is_cut_short(data: bytes) -> bool:
 def _extract_tensors(node: Any, path: str, tensors: dict[str, NDArray[Any]]) -> Any:
     """Returns `node` with each tensor replaced by its name, and adds the tensors to `tensors`."""
     if isinstance(node, np.ndarray) or hasattr(node, "numpy"):  # an array, or a torch tensor
-        tensors[path] = as_array(node)
+        tensors[path] = array = as_array(node)
+        if array.dtype not in TYPE_NAMES:  # The file could not be opened again.
+            raise StateError(f"cannot save {path}, an array of type {array.dtype}: use a list")
         return {"$tensor": path}
     if isinstance(node, dict):
         return {

@@ -1,6 +1,8 @@
 import numpy as np
+import pytest
 import safetensors.numpy
 
+from onstream_core.errors import StateError
 from onstream_core.snapshots import archive
 
 
@@ -12,6 +14,8 @@ def test_the_safetensors_library_reads_every_type_and_shape(tmp_path):
         "int16",
         "int32",
         "int64",
+        "uint16",
+        "uint32",
         "uint64",
         "float16",
         "float32",
@@ -25,6 +29,14 @@ def test_the_safetensors_library_reads_every_type_and_shape(tmp_path):
     }
     archive.save(file := tmp_path / "file", "snapshot", arrays)
     assert file.read_bytes() == archive.encode("snapshot", arrays)
-    loaded = safetensors.numpy.load_file(file)
-    for name, array in arrays.items():
-        np.testing.assert_array_equal(loaded[name], array, strict=True)
+    for loaded in safetensors.numpy.load_file(file), archive.load(file, "snapshot"):
+        for name, array in arrays.items():
+            np.testing.assert_array_equal(loaded[name], array, strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["U1", "S2", "object", "complex128", ">f4"])
+def test_a_type_that_could_not_be_read_back_leaves_the_old_file(dtype, tmp_path):
+    archive.save(file := tmp_path / "file", "snapshot", {"seen": 1})
+    with pytest.raises(StateError, match="cannot save method/names, an array of type"):
+        archive.save(file, "snapshot", {"method": {"names": np.ones(2, dtype)}})
+    assert archive.load(file, "snapshot") == {"seen": 1}
