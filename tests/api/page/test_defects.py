@@ -136,7 +136,17 @@ def test_a_camera_s_map_belongs_to_the_frame_on_show(user, system, good):
     user.press("Show where, for belt")
     user.sees(LEGEND)
     assert "maps/second" in asked[-1].url
-    for name in "first", "second":
+
+    retries = []
+    user.page.route("**/maps/third*", lambda route: retries.append(route))
+    user.page.route("**/maps/third*", lambda route: route.abort(), times=1)
+    film("third", part((0.25, 0.75)))
+    expect(tile.locator(".tag")).to_have_text(["abnormal"])
+    expect(tile).to_contain_text("Looking…")
+    expect(tile.locator("canvas")).to_be_hidden()
+    wait_for(lambda: tile.is_visible() and retries)[0].continue_()
+    sees_the_map_at(user, "#cameras", (0.25, 0.75))
+    for name in "first", "second", "third":
         system.api.delete(f"/review/{name}")
 
 

@@ -31,8 +31,8 @@ function cameraTile(its) {
     if (early) await early.catch(() => (early = null));
     if (image) photo.src = image;
     frame.hidden = !image;
+    if (!early) heat.clear();
     if (hasMap) heat.show(abnormal, () => early || mapOf(id));
-    else heat.clear();
   }
 
   async function show(camera) {
