@@ -3,7 +3,7 @@
     python benchmarks/patchcore.py TILES MASKS [CORESET]
 
 It needs `pip install anomalib`, best in an environment of its own, and runs on one thread.
-CORESET is the share of patches kept. With Anomalib's default, choosing them takes over an hour.
+CORESET is the share of patches kept. The default is Anomalib's.
 """
 
 import sys
