@@ -17,6 +17,7 @@ EXTRAS = {
     "pyarrow": "parquet",
     "torch": "torch",
     "transformers": "torch",
+    "uvloop": "kafka",
 }
 
 
