@@ -35,6 +35,7 @@ def test_it_works_with_the_configuration_of_the_docs(user, system, tmp_path, pre
         expect(page.locator("#newest button")).not_to_have_count(0)
         page.evaluate(FOLLOW)
         asked = system.api.post("/predict", content=new_photo("blue")).json()
+        system.api.delete(f"/review/{asked['id']}").raise_for_status()  # Others expect no queue.
         assert json.loads(page.evaluate("answer"))["id"] == asked["id"]
 
         user.choose("Choose photos", upload(LARGE + label.encode(), "photo.bmp"))

@@ -3,10 +3,21 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from browser_user import new_photo
+import support
+from browser_user import System, new_photo
 from commands import status, wait_for
 
 pytestmark = pytest.mark.page
+
+
+@pytest.fixture(scope="module")
+def system(tmp_path_factory):
+    """Has photos enough for an accuracy, and no traffic from other tests that would replace it."""
+    with System(tmp_path_factory.mktemp("models"), method="frozen", holdout=0) as system:
+        for colour in [*support.COLOURS] * 70:
+            system.teach(colour, new_photo(colour))
+        system.wait_for_model()
+        yield system
 
 
 def test_the_model_is_judged_rolled_back_pinned_and_freed(anyone, system):
