@@ -23,7 +23,7 @@ from onstream_learner.methods import METHODS
 
 PINNED = support.ROOT / "tests" / "released" / "names.txt"
 FOR_DEVELOPERS = {"architecture.md"}
-# Of `Method`'s members, those that docs/experiments.md offers to a subclass.
+# Of `Method`'s members, those that docs/research/experiments.md offers to a subclass.
 FOR_SUBCLASSES = (
     "Settings requires defaults saved step draw observe boundary finish augment descend infer"
 )
@@ -146,7 +146,7 @@ def pinned():
 
 def words_in_docs():
     """What the user docs and the examples write as code, and the settings' listed choices."""
-    pages = [support.ROOT / "README.md", *(support.ROOT / "docs").glob("*.md")]
+    pages = [support.ROOT / "README.md", *(support.ROOT / "docs").rglob("*.md")]
     text = "\n".join(p.read_text("utf-8") for p in pages if p.name not in FOR_DEVELOPERS)
     examples = [path.read_text("utf-8") for path in (support.ROOT / "examples").glob("*.py")]
     code = " ".join(re.findall(r"```.*?```|`[^`\n]+`|\| one of [^|]+", text, re.DOTALL) + examples)

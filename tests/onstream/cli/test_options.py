@@ -43,7 +43,7 @@ def test_every_command_takes_a_shared_file_and_variables(command, tmp_path):
 
 
 def test_the_docs_give_each_command_only_its_own_flags():
-    pages = ROOT / "README.md", *(ROOT / "docs").glob("*.md")
+    pages = ROOT / "README.md", *(ROOT / "docs").rglob("*.md")
     text = "\n".join(page.read_text(encoding="utf-8") for page in pages).replace("\\\n", " ")
     lines = re.findall(rf"(?:`|\bonstream )({'|'.join(cli.commands)}) ([^`\n#|&;]*)", text)
     shown = {(name, flag) for name, rest in lines for flag in re.findall(r"(?<!\S)--[\w-]+", rest)}
