@@ -51,7 +51,7 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 
 docs: .venv/installed-dev
-	$(BIN)/python scripts/settings_page.py > docs/settings.md
+	$(BIN)/python scripts/settings_page.py
 	$(BIN)/python scripts/dashboards.py
 
 constraints: .venv/installed-dev

@@ -3,6 +3,7 @@ import runpy
 
 import pytest
 
+from onstream.config import DECLARED
 from support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -15,10 +16,16 @@ def test_the_readme_s_python_prints_what_it_says(tmp_path, monkeypatch, capsys):
     assert capsys.readouterr().out.splitlines() == re.findall(r"print\(.*\)  # (.*)", code)
 
 
-def test_the_settings_page_is_current():
-    page = runpy.run_path(str(ROOT / "scripts" / "settings_page.py"))["page"]()
-    written = (ROOT / "docs" / "settings.md").read_text(encoding="utf-8")
-    assert written == page + "\n", "run `make docs`"
+def test_the_settings_pages_are_current():
+    pages = runpy.run_path(str(ROOT / "scripts" / "settings_page.py"))["pages"]()
+    assert {path: path.read_text(encoding="utf-8") for path in pages} == pages, "run `make docs`"
+
+
+def test_each_setting_is_listed_once():
+    text = "".join(page.read_text("utf-8") for page in PAGES if page.name == "settings.md")
+    tables = re.findall(r"\| Setting \| Default \|.*?\n\n", text, re.DOTALL)
+    names = re.findall(r"^\| `(?:--)?(.*?)`", "".join(tables), re.MULTILINE)
+    assert sorted(re.sub(r"[-.]", "_", name) for name in names) == sorted(DECLARED)
 
 
 def anchors(page):
