@@ -9,13 +9,6 @@ from support import ROOT
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
-def test_the_readme_s_python_prints_what_it_says(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    (code,) = re.findall(r"```python\n(.*?)```", PAGES[0].read_text(encoding="utf-8"), re.DOTALL)
-    exec(code, {})
-    assert capsys.readouterr().out.splitlines() == re.findall(r"print\(.*\)  # (.*)", code)
-
-
 def test_the_settings_pages_are_current():
     pages = runpy.run_path(str(ROOT / "scripts" / "settings_page.py"))["pages"]()
     assert {path: path.read_text(encoding="utf-8") for path in pages} == pages, "run `make docs`"

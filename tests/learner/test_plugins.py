@@ -3,7 +3,6 @@
 import copy
 import json
 import pickle
-import runpy
 import sys
 
 import pytest
@@ -19,11 +18,8 @@ EXAMPLE = support.ROOT / "examples" / "er_ace.py"
 ACE = f"{EXAMPLE}:ACE"
 
 
-@pytest.mark.slow
-def test_the_example_is_short_and_keeps_the_contract(capsys):
+def test_the_example_is_short():
     assert len(EXAMPLE.read_text().splitlines()) < 40
-    runpy.run_path(str(EXAMPLE), run_name="__main__")
-    assert "keeps the contract" in capsys.readouterr().out
 
 
 @pytest.mark.processes

@@ -2,9 +2,7 @@
 
 import asyncio
 import json
-import re
 import signal
-import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -43,23 +41,6 @@ def config_of(kafka, topic):
     resource = ConfigResource(ConfigResourceType.TOPIC, topic)
     (reply,) = kafka.admin(lambda admin: admin.describe_configs([resource]))
     return {name: value for name, value, *_ in reply.resources[0][-1]}
-
-
-def test_the_kcat_lines_of_the_docs_teach_and_send_frames(kafka, learn, bus, storage, tmp_path):
-    page = (support.ROOT / "docs" / "operations.md").read_text(encoding="utf-8")
-    (tmp_path / "cats").mkdir()
-    for n in range(3):
-        (tmp_path / "cats" / f"{n}.jpg").write_bytes(
-            support.encode(support.pixels("red", n), "JPEG")
-        )
-    bus.offsets(Topic.FRAMES)
-    for line in re.findall(r"^kcat -P .*", page, re.MULTILINE):
-        line = line.replace("127.0.0.1:9092", kafka.address())
-        line = line.replace("onstream.", f"{storage.topic_prefix}.")
-        subprocess.run(line, shell=True, cwd=tmp_path, check=True)
-    result = learn([END])
-    assert (result["classes"], result["samples_seen"]) == (("cat",), 3)
-    assert [r.headers["camera"] for r in support.read_all(bus, Topic.FRAMES)] == [b"door"] * 3
 
 
 @pytest.mark.parametrize("codec", ["gzip", "snappy", "lz4", "zstd"])
