@@ -4,7 +4,7 @@ BIN := .venv/bin
 JARS := deploy/kafka/jars/fetched
 PARALLEL := --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo install test test-newest test-slow test-kafka test-postgres test-stack test-page test-mqtt test-slim smoke kafka lint docs constraints
+.PHONY: demo install test test-newest test-slow test-kafka test-postgres test-stack test-page test-mqtt test-slim smoke kafka lint docs figures constraints
 
 demo: install
 	@$(BIN)/onstream demo
@@ -53,6 +53,9 @@ lint: .venv/installed-dev
 docs: .venv/installed-dev
 	$(BIN)/python scripts/settings_page.py > docs/settings.md
 	$(BIN)/python scripts/dashboards.py
+
+figures: .venv/installed-dev
+	$(BIN)/python benchmarks/measure.py $(or $(DATA),$(error give DATA=FOLDER: see docs/figures.md)) $(ONLY)
 
 constraints: .venv/installed-dev
 	$(BIN)/python scripts/constraints.py > constraints.txt

@@ -1,0 +1,6 @@
+"""What the benchmarks in `suite/` share."""
+
+from harness.bench import Bench
+from harness.tables import Table
+
+__all__ = ["Bench", "Table"]
