@@ -43,10 +43,13 @@ class Service:
     def send(self, verb: str, route: str, **body: Any) -> None:
         self.client.request(verb, route, json=body).raise_for_status()
 
+    def learn(self, photo: Photo, **query: str) -> None:
+        given = query | {"id": photo.id, "label": photo.label}
+        self.client.post("/learn", content=photo.file, params=given).raise_for_status()
+
     def teach(self, photos: Iterable[Photo], **query: str) -> None:
-        for name, file, label in photos:
-            given = query | {"id": name, "label": label}
-            self.client.post("/learn", content=file, params=given).raise_for_status()
+        for photo in photos:
+            self.learn(photo, **query)
         self.settle()
 
     def predict(self, photos: Sequence[Photo], *, record: bool = False) -> list[Json]:

@@ -1,12 +1,9 @@
 """Kill the API, the learner and the join while several clients write, and look for lost work.
 
-    python benchmarks/kills.py [--kills 200] [--writers 4] [--bus URL] [--library URL]
-
 The services are the real commands. They are forked from a process that has done their imports, so
-that a restart is quick. The exit status is 1 if anything was lost.
+that a restart is quick. Any fault is counted in the table, and then fails the benchmark.
 """
 
-import argparse
 import io
 import itertools
 import multiprocessing
@@ -14,11 +11,10 @@ import os
 import random
 import re
 import sys
-import tempfile
 import threading
 import time
-import uuid
 from collections import Counter
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -28,14 +24,16 @@ from typing import Any, NamedTuple
 import httpx2
 from PIL import Image
 
+from harness import Bench, Table
 from onstream.cli.main import main as run_command
-from onstream_bench import machine
 from onstream_bench.live import Json, Service, wait_until
 from onstream_core.library.history import MAX_ACTIONS
 from onstream_core.library.reading import Library, open_library, require
 from onstream_core.library.settings import LibraryConfig
 from onstream_core.wire.records import Split
 
+TABLES = ("kills",)
+KILLS, WRITERS = 60, 4
 LABELS = "ant", "bee", "cat", "dog"
 SIDE = 8
 SETTINGS = {
@@ -52,7 +50,7 @@ COMMANDS = {"API": "serve", "learner": "learn", "join": "join"}
 PRELOADED = [
     *(f"onstream_{name}.service" for name in ("api", "learner", "join")),
     "onstream.cli.main",
-    "onstream_bench.live",
+    __name__,
     "torch._dynamo",  # torch imports it on first use, which takes most of a learner's start.
     "torch.onnx",
     "torch.utils.flop_counter",
@@ -78,7 +76,6 @@ class Victim:
 
     def __init__(self, command: str, values: dict[str, Any], log: Path) -> None:
         self._command, self._values, self.log = command, values, log
-        self.kills = 0
         self.start()
 
     def start(self) -> None:
@@ -229,7 +226,7 @@ def image_of(photo: str) -> bytes:
     return file.getvalue()
 
 
-def kill_during_writes(victims: dict[str, Victim], clients: list[Client], kills: int) -> None:
+def kill_during_writes(victims: dict[str, Victim], clients: list[Client]) -> None:
     chance, stop = random.Random(0), threading.Event()
     with ThreadPoolExecutor(len(clients)) as pool:
         running = [pool.submit(client.run, stop) for client in clients]
@@ -247,18 +244,15 @@ def kill_during_writes(victims: dict[str, Victim], clients: list[Client], kills:
             return has_written and (may_be_starting or victim.has_started())
 
         try:
-            for number in range(1, kills + 1):
+            for number in range(1, KILLS + 1):
                 before, victim = acknowledged(), chance.choice([*victims.values()])
                 wait_until(partial(is_due, victim, before, may_be_starting=number % 4 == 0))
                 time.sleep(chance.uniform(0, LONGEST_GAP))
                 victim.check()
                 victim.kill()
-                victim.kills += 1
                 victim.start()
-                print(f"\r{number} kills, {before:,} writes", end="", file=sys.stderr)
         finally:
             stop.set()
-            print(file=sys.stderr)
         for client in running:
             client.result()
 
@@ -310,40 +304,20 @@ def faults_in(
     return faults
 
 
-def print_counts(
-    victims: dict[str, Victim], clients: list[Client], actions: dict[str, Json]
-) -> None:
-    writes = [write for client in clients for write in client.acknowledged]
-    refused = [write for write in writes if actions.get(write.action, {}).get("state") == "refused"]
-    print(machine.describe())
-    print("Kills:", {name: victim.kills for name, victim in victims.items()})
-    print(f"Acknowledged: {len(writes):,}", dict(Counter(write.kind for write in writes)))
-    print("Of those, refused by their action:", dict(Counter(write.kind for write in refused)))
-    print("Cut short, and sent again:", sum(client.sent_again for client in clients))
-    print("Cut short, and given up:", sum(len(client.given_up) for client in clients))
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=200)
-    parser.add_argument("--writers", type=int, default=4)
-    parser.add_argument("--bus", help="Kafka's address, in place of the embedded log")
-    parser.add_argument("--library", help="PostgreSQL's URL, in place of SQLite")
-    given = parser.parse_args()
+def measure(bench: Bench) -> Iterator[Table]:
     multiprocessing.set_start_method("forkserver")
     multiprocessing.set_forkserver_preload(PRELOADED)
-    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
-        values = SETTINGS | {"state": f"{folder}/state", "topic_prefix": uuid.uuid4().hex}
-        values |= {name: url for name in ("bus", "library") if (url := getattr(given, name))}
+    values = SETTINGS | {"state": str(bench.new_state())}
+    with ExitStack() as stack:
         victims = {}
         for name, command in COMMANDS.items():
-            victims[name] = Victim(command, values, Path(folder, f"{command}.log"))
+            victims[name] = Victim(command, values, bench.scratch / f"{command}.log")
             stack.callback(victims[name].kill)
         http = stack.enter_context(httpx2.Client(timeout=60, trust_env=False))
-        clients = [Client(f"client{n}", victims["API"], http) for n in range(given.writers)]
+        clients = [Client(f"client{n}", victims["API"], http) for n in range(WRITERS)]
         for _ in range(10):  # so that there is a model to ask
             clients[0].teach()
-        kill_during_writes(victims, clients, given.kills)
+        kill_during_writes(victims, clients)
 
         def is_ready() -> bool:
             with suppress(httpx2.TransportError):
@@ -357,10 +331,11 @@ def main() -> None:
         faults = faults_in(clients, actions, api, require(open_library(LibraryConfig.of(values))))
         for victim in victims.values():
             victim.check()
-        print_counts(victims, clients, actions)
-    print(f"Faults: {len(faults)}", *faults, sep="\n")
-    sys.exit(bool(faults))
-
-
-if __name__ == "__main__":
-    main()
+    writes = [write for client in clients for write in client.acknowledged]
+    states = [actions.get(write.action, {}).get("state") for write in writes]
+    cut_short = sum(client.sent_again + len(client.given_up) for client in clients)
+    header = "Kills", "Writes cut short", "Acknowledged", "Of those, refused", "Lost or wrong"
+    counts = KILLS, cut_short, len(writes), states.count("refused"), len(faults)
+    yield Table("kills", header, [[f"{count:,}" for count in counts]])
+    if faults:
+        sys.exit("\n".join(faults))

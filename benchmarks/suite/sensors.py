@@ -1,20 +1,16 @@
 """How many states are right when 46 sensors on one camera share a classifier.
 
-    python benchmarks/parking.py NORPARK [--labels queue|random] [--tuning]
-
 Each moment's crops are tiled into one picture, which a Motion JPEG camera on loopback shows to
 `onstream up`. The first day gets 150 labels: from the review queue, a few after each moment, or by
 a tap on sensors that are drawn at random. The second day gets none, and each of its states is read
-once it has settled. With --tuning, the two days change places.
+once it has settled.
 """
 
-import argparse
-import csv
-import tempfile
 import threading
 import time
 from bisect import bisect
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -22,15 +18,17 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from onstream_bench import machine
-from onstream_bench.live import Json, Service, running, wait_until
+from harness import Bench, Table
+from harness.photos import Row, rows_of
+from onstream_bench.live import Json, Service, wait_until
 from onstream_core import images
 
+TABLES = ("sensors",)
 LABELS = 150
 COLUMNS, ROWS, CELL = 8, 6, 128
 HOLD_SECONDS, QUIET_SECONDS, FRAME_SECONDS = 0.3, 0.9, 0.2
 
-Moment = dict[str, dict[str, str]]  # the rows of the label file, by parking space
+Moment = dict[str, Row]  # the rows of the label file, by parking space
 
 
 class Camera(ThreadingHTTPServer):
@@ -80,12 +78,12 @@ def settled(service: Service) -> dict[str, Json]:
     return {sensor["name"]: sensor for sensor in now}
 
 
-def teach(service: Service, camera: Camera, day: list[Moment], labels: str) -> None:
+def teach(service: Service, camera: Camera, day: list[Moment], *, at_random: bool) -> None:
     rng = np.random.default_rng(0)
     for moment, share in zip(day, np.array_split(range(LABELS), len(day)), strict=True):
         camera.show(moment)
         settled(service)
-        if labels == "random":
+        if at_random:
             for space in rng.choice([*moment], len(share), replace=False):
                 service.send("POST", f"/sensors/{space}/label", label=moment[space]["label"])
         else:
@@ -95,45 +93,42 @@ def teach(service: Service, camera: Camera, day: list[Moment], labels: str) -> N
     service.settle()
 
 
-def main(data: Path, labels: str, tuning: bool) -> None:
-    print(machine.describe())
-    days = defaultdict(lambda: defaultdict(dict))
-    for row in csv.DictReader((data / "labels.csv").read_text().splitlines()):
-        days[row["time"][:10]][row["time"]][row["space"]] = row
-    first, second = ([*days[day].values()] for day in sorted(days, reverse=tuning))
-    spaces = sorted({space for moment in first for space in moment})
-    (camera := Camera(data, spaces)).show(first[0])
-    values = {"camera": f"lot=http://127.0.0.1:{camera.server_port}", "hold_seconds": HOLD_SECONDS}
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        running(Path(folder, "state"), preset="pretrained", device="cpu", **values) as service,
-    ):
+def states(
+    bench: Bench, first: list[Moment], second: list[Moment], *, at_random: bool
+) -> list[str]:
+    """The shares of the second day's states that are right, wrong, and neither."""
+    spaces, counts = sorted({space for moment in first for space in moment}), Counter[str]()
+    (camera := Camera(bench.data / "norpark", spaces)).show(first[0])
+    url = f"http://127.0.0.1:{camera.server_port}"
+    with camera, bench.up(camera=f"lot={url}", hold_seconds=HOLD_SECONDS) as service:
         wait_until(lambda: service.get("/sensors") and service.get("/status")["learner_alive"])
         service.send("DELETE", "/sensors/lot")
         for item in service.get("/review"):  # That is the whole picture.
             service.send("DELETE", f"/review/{item['id']}")
         for space in spaces:
             service.send("PUT", f"/sensors/{space}", camera="lot", region=camera.region(space))
-        teach(service, camera, first, labels)
-        print(f"{len(spaces)} sensors, {service.get('/status')['samples']} labels: {labels}")
-        counts = Counter()
+        teach(service, camera, first, at_random=at_random)
         for moment in second:
             camera.show(moment)
             sensors = settled(service)
             for space, row in moment.items():
-                state, label = sensors[space]["state"], sensors[space]["label"]
-                kind = state if state in ("unknown", "unavailable") else "wrong"
+                state = sensors[space]["state"]
+                kind = "neither" if state in ("unknown", "unavailable") else "wrong"
                 counts["right" if state == row["label"] else kind] += 1
-                counts["unknown with the right label"] += (
-                    kind == "unknown" and label == row["label"]
-                )
-    total = sum(map(len, second))
-    print(f"{total:,} states:", ", ".join(f"{n / total:.1%} {kind}" for kind, n in counts.items()))
+        camera.shutdown()
+    return [f"{counts[kind] / counts.total():.1%}" for kind in ("right", "wrong", "neither")]
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("data", type=Path)
-    parser.add_argument("--labels", choices=["queue", "random"], default="queue")
-    parser.add_argument("--tuning", action="store_true")
-    main(**vars(parser.parse_args()))
+def measure(bench: Bench) -> Iterator[Table]:
+    days: dict[str, dict[str, Moment]] = defaultdict(lambda: defaultdict(dict))
+    for row in rows_of(bench.data / "norpark"):
+        days[row["time"][:10]][row["time"]][row["space"]] = row
+    first, second = ([*days[day].values()] for day in sorted(days))
+    labels = Counter(row["label"] for moment in second for row in moment.values())
+    commonest = max(labels.values()) / labels.total()
+    rows = [
+        (f"{LABELS} labels from the queue", *states(bench, first, second, at_random=False)),
+        (f"{LABELS} on random sensors", *states(bench, first, second, at_random=True)),
+        ("Always the commonest state", f"{commonest:.1%}", f"{1 - commonest:.1%}", ""),
+    ]
+    yield Table("sensors", (f"{labels.total():,} states", "Right", "Wrong", "Neither"), rows)

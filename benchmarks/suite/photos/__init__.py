@@ -1,0 +1,25 @@
+"""Preset `pretrained` on real photos: its accuracy, its verdicts, and the review queue.
+
+The three tables share what is dear: each set is taught once, and its test photos encoded once.
+"""
+
+from collections.abc import Iterator
+
+from harness import Bench, Table
+from suite.photos import review, trust
+from suite.photos.taught import Taught
+
+TABLES = "accuracy", "trust", "review"
+
+
+def measure(bench: Bench) -> Iterator[Table]:
+    sets = {"TrashNet": Taught(bench, "trashnet"), "Grocery": Taught(bench, "grocery")}
+    rows = {
+        "Preset `pretrained`": [each.accuracy_of(each.state) for each in sets.values()],
+        "Logistic regression on the same features": [each.probe() for each in sets.values()],
+        "The same on the backbone's output alone": [each.probe(blocks=1) for each in sets.values()],
+    }
+    cells = [(name, *(f"{share:.1%}" for share in row)) for name, row in rows.items()]
+    yield Table("accuracy", ("Accuracy", *sets), cells)
+    yield trust.table(bench, sets)
+    yield review.table(sets)
