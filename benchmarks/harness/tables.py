@@ -23,7 +23,12 @@ class Table(NamedTuple):
 
 class Manual:
     def __init__(self, root: Path) -> None:
-        self._pages = [root / "README.md", *sorted(root.glob("docs/**/*.md"))]
+        self._root = root
+
+    @property
+    def _pages(self) -> list[Path]:
+        """Found anew each time, since pages may come and go during a long benchmark."""
+        return [self._root / "README.md", *sorted(self._root.glob("docs/**/*.md"))]
 
     def tables(self) -> dict[str, str]:
         """What stands between each pair of markers, by the table's name."""

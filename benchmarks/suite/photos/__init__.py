@@ -5,6 +5,8 @@ The three tables share what is dear: each set is taught once, and its test photo
 
 from collections.abc import Iterator
 
+from threadpoolctl import threadpool_limits
+
 from harness import Bench, Table
 from suite.photos import review, trust
 from suite.photos.taught import Taught
@@ -13,6 +15,7 @@ TABLES = "accuracy", "trust", "review"
 
 
 def measure(bench: Bench) -> Iterator[Table]:
+    threadpool_limits(1)  # Further threads only spin beside the services.
     sets = {"TrashNet": Taught(bench, "trashnet"), "Grocery": Taught(bench, "grocery")}
     rows = {
         "Preset `pretrained`": [each.accuracy_of(each.state) for each in sets.values()],
