@@ -57,6 +57,15 @@ def return_large_blocks_when_freed() -> None:
     return_freed_memory()
 
 
+def keep_freed_memory() -> None:
+    """For training, which frees its activations after each step and then needs as much again.
+
+    glibc would return them to the system, and the page faults would take a sixteenth of the step.
+    """
+    _call_glibc("mallopt", M_MMAP_THRESHOLD, WORTH_TRIMMING)
+    _call_glibc("mallopt", M_TRIM_THRESHOLD, 2 * WORTH_TRIMMING)
+
+
 def _call_glibc(name: str, *arguments: int) -> None:
     if sys.platform == "linux" and (function := getattr(ctypes.CDLL(None), name, None)):
         function(*arguments)

@@ -13,6 +13,7 @@ from onstream_core.config.settings import MB
 from onstream_core.corrections.rules import Decision
 from onstream_core.doubt import copies
 from onstream_core.errors import BusError, SampleError, StateError
+from onstream_core.images.budget import keep_freed_memory
 from onstream_core.networks.model import BUILDING
 from onstream_core.outages import StoppedError, retry_until_bus_returns
 from onstream_core.wire.records import Entry, Sample
@@ -92,6 +93,8 @@ class Loop:
             self.learner, self._leading = _build_learner(learning, config, leads_ranks)
         self.threads = self.settings.threads or min(max(cores() - spare_cores, 1), MOST_THREADS)
         use_threads(self.threads)
+        if not learning.has_frozen_backbone:
+            keep_freed_memory()
         self._saving = BackgroundJob(threaded=True)
         self._lookahead = Lookahead(
             self.learner, self.settings.threads or min(cores(), MOST_THREADS)
