@@ -55,6 +55,15 @@ def _learner_2_to_3(tree: dict[str, Any]) -> None:
     tree["learner"]["settings"].setdefault("features", "last")
 
 
+def _learner_3_to_4(tree: dict[str, Any]) -> None:
+    """Until format 4 these were no settings, and every learner worked as with these values."""
+    settings = tree["learner"]["settings"]
+    settings.setdefault("label_smoothing", 0.0)
+    settings.setdefault("confidence_every", 1)
+    if settings["compress_memory"]:
+        settings.setdefault("codec", "bc4")
+
+
 def _log_1_to_2(db: sqlite3.Connection) -> None:
     """Records gain a timestamp, and what erasing needs: see `bus/log_file.py`.
 
@@ -96,13 +105,11 @@ def _library_1_to_2(connection: Any) -> None:
     resolve_name("onstream_core.library.migration:number_the_classes")(connection)
 
 
+LEARNER: list[Migration] = [_learner_1_to_2, _learner_2_to_3, _learner_3_to_4]
 MIGRATIONS: dict[str, list[Migration]] = {
-    "checkpoint": [_learner_1_to_2, _learner_2_to_3],
-    "daily checkpoint": [_learner_1_to_2, _learner_2_to_3],
-    "learner": [
-        _learner_1_to_2,
-        _learner_2_to_3,
-    ],  # the file that `Learner.save` writes, or a pickle
+    "checkpoint": LEARNER,
+    "daily checkpoint": LEARNER,
+    "learner": LEARNER,  # the file that `Learner.save` writes, or a pickle
     "held-out set": [],
     "snapshot": [],
     "backbone": [],

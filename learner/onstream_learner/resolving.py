@@ -28,7 +28,18 @@ HARDWARE = {"device", "cuda_graph"}
 FREE_ON_RESUME = {"preset", "id_window", "max_features", *declarations(EvaluationSettings)}
 CHOSEN_BY_BACKBONE = {"image_size", "learning_rate", "optimizer", "features"}
 # A stored run goes on, and counts as the same run, with the value that it was begun with.
-FORMER_DEFAULTS = {"frozen": {"features": "last"}, "sdp": {"long_policy": "balanced"}}
+FORMER_DEFAULTS: dict[str, dict[str, Any]] = {
+    "frozen": {"features": "last"},
+    "sdp": {"long_policy": "balanced"},
+    "ucl-sdp": {
+        "codec": "bc4",
+        "label_smoothing": 0,
+        "confidence_every": 1,
+        "teacher_share": 0.5,
+        "average_over": 100,
+        "updates_per_sample": 0.25,
+    },
+}
 # Preset `fine-tuned` once trained the backbone's upper layers, with other values of these.
 FORMERLY_FINE_TUNED = (
     *("features", "image_size", "trained_share", "backbone_rate", "learning_rate", "memory"),
@@ -196,10 +207,14 @@ def resume_experiment(given: Mapping[str, Any], saved: Mapping[str, Any]) -> Lea
 
 def former_defaults(saved: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the saved settings whose values were the method's defaults in an earlier release."""
+    is_newer = saved.get("confidence_every", 1) > 1  # No earlier release could have stored that.
+    former = {} if is_newer else FORMER_DEFAULTS.get(saved["method"], {})
+    kept = {name: value for name, value in former.items() if saved.get(name) == value}
     if saved.get("preset") == "fine-tuned" and saved.get("features") != "patches":
-        return {"features": "last"} | {n: saved[n] for n in FORMERLY_FINE_TUNED if n in saved}
-    former = FORMER_DEFAULTS.get(saved["method"], {})
-    return {name: value for name, value in former.items() if saved.get(name) == value}
+        return (
+            kept | {"features": "last"} | {n: saved[n] for n in FORMERLY_FINE_TUNED if n in saved}
+        )
+    return kept
 
 
 def check_fit(settings: LearnerSettings, saved: Mapping[str, Any], folder: Path, fix: str) -> None:
@@ -226,6 +241,7 @@ def free_on_resume(settings: LearnerSettings) -> set[str]:
     read.add("features")
     has_effect = {
         "updates_per_sample": settings.flops_per_sample is None,
+        "codec": settings.compress_memory,
         "magnitude": settings.randaugment > 0,
         "mu": settings.teacher in ("sdp", "average"),
         "c2": settings.teacher == "sdp",

@@ -93,8 +93,10 @@ def test_a_removed_sample_leaves_no_pixels_in_the_state_and_stays_away(name):
         tree = {"state": learner.state(), "held_out": learner.scoreboard.held_out.state()}
         return support.pixels("red", int(name[4:])).tobytes() in archive.encode("learner", tree)
 
-    assert holds(learner())
-    removed = learner(Remove(name), Remove("red-500"))
+    # The newest sample is then both in memory and waiting to be scored, as plain pixels.
+    values = {"compress_memory": False, "confidence_every": 1, "updates_per_sample": 0.25}
+    assert holds(learner(**values))
+    removed = learner(Remove(name), Remove("red-500"), **values)
     for n in int(name[4:]), 500:
         removed.apply(record("red", n))
     assert (holds(removed), removed.samples_repeated) == (False, 2)

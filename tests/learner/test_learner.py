@@ -9,7 +9,7 @@ from onstream_core.wire.records import Marker, Record, Sample, Split
 
 @pytest.mark.parametrize("memory", [1, 20, 2000])
 def test_updates_follow_samples_whatever_the_memory(memory):
-    assert support.learner(support.records(200, split=Split.TRAIN), memory=memory).updates == 50
+    assert support.learner(support.records(200, split=Split.TRAIN), memory=memory).updates == 56
 
 
 def test_fractions_of_updates_add_up_exactly():

@@ -127,7 +127,7 @@ def test_settings_are_checked_on_construction_and_together():
     with pytest.raises(SettingError, match="batch_size"):
         LearnerSettings(batch_size=1)
     with pytest.raises(SettingError, match="part of memory"):
-        resolve({"memory": 10, "short_memory": 41, "device": "cpu"})
+        resolve({"memory": 10, "short_memory": 81, "device": "cpu"})
     with pytest.raises(SettingError, match="no device cuda:99"):
         resolve({"device": "cuda:99"})
 

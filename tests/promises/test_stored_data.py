@@ -162,7 +162,13 @@ def test_the_guard_still_compares_with_the_models_that_it_admitted(frozen, caplo
 
 def test_the_log_holds_the_stream_that_was_learned(state):
     with bus_at({"state": str(state)}) as bus:
-        learner = support.learner(support.read_all(bus), updates_per_sample=0)
+        records = support.read_all(bus)
+    removed = keep_formats.sample(56).record()  # Since format 4, the log has erased its image.
+    whole = [
+        removed if (r.key, r.value, r.headers) == (removed.key, b"", removed.headers) else r
+        for r in records
+    ]
+    learner = support.learner(whole, updates_per_sample=0)
     assert learner.stream_sha256 == read(state / "result.json")["stream_sha256"]
     assert (learner.corrections, learner.classes) == (3, ("red", "green", "blue"))
 

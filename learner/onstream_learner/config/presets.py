@@ -58,7 +58,8 @@ def _ucl(der: tuple[float, float, float], **values: Any) -> Preset:
 
 
 PRESETS = {
-    "cpu": Preset({}),
+    # The default method's updates are cheaper, so it makes more of them with the FLOPs of `sdp`.
+    "cpu": Preset({}, {"ucl-sdp": {"updates_per_sample": 0.28}}),
     # Preset `cpu`, tuned to a short stream, and evaluated often enough to watch.
     "demo": Preset(
         {
@@ -93,7 +94,8 @@ PRESETS = {
             "knowledge_every": 200,
             "max_held_out": 1000,
             "id_window": 50_000,
-        }
+        },
+        {"ucl-sdp": {"teacher_share": 0.5, "label_smoothing": 0.0, "average_over": 100}},
     ),
     "sdp-cifar10": _sdp(),
     "sdp-cifar100": _sdp(memory=2000, updates_per_sample=3.0),

@@ -113,7 +113,11 @@ class MemorySettings(Settings):
         low=0,
         flag=True,
     )
-    compress_memory: bool = method_choice(False, "Compress images, to fit four times as many.")
+    compress_memory: bool = method_choice(False, "Compress images, to fit more of them.")
+    codec: Literal["dct", "bc4"] = setting(
+        "dct",
+        "For compress_memory: dct fits eight times as many, and bc4 four, with sharper edges.",
+    )
     short_memory: int = method_choice(
         8, "Samples in the short-term tier, which is a FIFO.", low=0, flag=True
     )

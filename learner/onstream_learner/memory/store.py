@@ -7,11 +7,13 @@ from torch import Tensor
 from onstream_core.errors import SettingError
 from onstream_core.images import Pixels
 from onstream_learner.config.training import TrainingSettings
-from onstream_learner.memory import blocks
+from onstream_learner.memory.bc4 import BC4
+from onstream_learner.memory.dct import DCT
 from onstream_learner.memory.policies import Indices
 from onstream_learner.state import State
 from onstream_learner.tensors import upload
 
+CODECS: dict[str, type[DCT | BC4]] = {"dct": DCT, "bc4": BC4}
 UNPACKED_AT_ONCE = 256  # images, since unpacking needs many times their size in scratch memory
 WRITTEN_AT_ONCE = 64  # images; packing them together takes a tenth of the time
 
@@ -20,21 +22,23 @@ def capacity(settings: TrainingSettings) -> int:
     """Returns how many samples fit in the bytes of `memory` uncompressed images."""
     if not settings.compress_memory:
         return settings.memory
-    return settings.memory * settings.image_size**2 * 3 // (8 * blocks.words(settings.image_size))
+    side, codec = settings.image_size, CODECS[settings.codec]
+    return settings.memory * side**2 * 3 // (codec.length(side) * codec.dtype.itemsize)
 
 
 class Store:
     """New images wait on the host until the next read, and are then written in one batch."""
 
     def __init__(
-        self, slots: int, side: int, device: torch.device, *, compress: bool, channels: int = 3
+        self, slots: int, side: int, device: torch.device, *, codec: str | None, channels: int = 3
     ) -> None:
-        self._side, self._compress = side, compress
+        self._codec = CODECS[codec](side, device) if codec else None
+        self.read_flops = self._codec.flops if self._codec else 0  # for one image
         self._waiting: dict[int, Pixels] = {}  # by slot
-        shape = (slots, blocks.words(side)) if compress else (slots, side, side, channels)
+        shape = (self._codec.length(side),) if self._codec else (side, side, channels)
         try:
-            kind = torch.int64 if compress else torch.uint8
-            self._images = torch.zeros(shape, dtype=kind, device=device)
+            kind = self._codec.dtype if self._codec else torch.uint8
+            self._images = torch.zeros(slots, *shape, dtype=kind, device=device)
         except RuntimeError as error:
             raise SettingError(
                 f"{slots:,} images of {side}×{side} do not fit on {device}: "
@@ -59,7 +63,10 @@ class Store:
         if self._waiting:
             slots, pixels = np.array([*self._waiting]), np.array([*self._waiting.values()])
             self._waiting.clear()
-            images, device = blocks.pack(pixels) if self._compress else pixels, self._images.device
+            images, device = (
+                self._codec.pack(pixels) if self._codec else pixels,
+                self._images.device,
+            )
             self._images.index_copy_(0, upload(slots, device), upload(images, device))
 
     def erase(self, slots: Indices) -> None:
@@ -72,9 +79,10 @@ class Store:
     def read(self, slots: Tensor) -> Tensor:
         """The same as `gather`, for slots that are already on the device."""
         images = self.images.index_select(0, slots)
-        if not self._compress:
+        if not self._codec:
             return images
-        return torch.cat([blocks.unpack(few, self._side) for few in images.split(UNPACKED_AT_ONCE)])
+        with torch.autocast(images.device.type, enabled=False):
+            return torch.cat([*map(self._codec.unpack, images.split(UNPACKED_AT_ONCE))])
 
     def state(self) -> State:
         return {"images": self.images}

@@ -11,7 +11,7 @@ from onstream_learner.memory.policies import Indices
 
 # A class gets its full share once it is this large, relative to the largest class. A smaller class
 # would be overfitted if it were drawn as often.
-FULL_SHARE_AT = 0.25
+FULL_SHARE_AT = 0.1
 
 
 def shares(rows: Indices, classes: int = 0) -> NDArray[np.float64]:

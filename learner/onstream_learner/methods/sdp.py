@@ -37,7 +37,8 @@ class SDP(Method):
     def passes_per_sample(cls, settings: LearnerSettings) -> Passes:
         distilled = settings.updates_per_sample * settings.distilled_count(settings.batch_size)
         has_network = settings.teacher in ("sdp", "average", "periodic")
-        inferred = distilled * has_network + (_fixed_lambda(settings) is None)
+        scored = (_fixed_lambda(settings) is None) / settings.confidence_every
+        inferred = distilled * has_network + scored
         return Passes(super().passes_per_sample(settings).trained, inferred)
 
     def __init__(self, settings: LearnerSettings) -> None:
@@ -58,7 +59,7 @@ class SDP(Method):
     def observe(self, pixels: Pixels, label: int) -> int | None:
         if (slot := super().observe(pixels, label)) is not None:
             self.teacher.forget(slot)
-        if self._adapts_lambda:
+        if self._adapts_lambda and self.updates % self.settings.confidence_every == 0:
             self._unscored.append((pixels, label))
         if len(self._unscored) == self.settings.batch_size:
             self._update_lambda()
@@ -89,6 +90,8 @@ class SDP(Method):
         last = slice(-settings.distilled_count(len(images)), None)  # The FIFO's samples come first.
         columns = images, batch.slots, targets.amax(1) == 1, features, known
         difference = self.teacher.difference(teachers.StudentPass._make(c[last] for c in columns))
+        if settings.label_smoothing:  # towards the prior that the adjusted logits assume
+            targets = targets.lerp(batch.offsets.softmax(0), settings.label_smoothing)
         head = network.head.weight.detach()
         at_features = difference.detach() @ head if self.teacher.at_logits else difference
         eta = balancing.eta(logits[last], targets[last], head, at_features, settings.eta_rule)
@@ -97,7 +100,7 @@ class SDP(Method):
             self.student.rate.copy_(lambda_ * settings.learning_rate)
         self.descend(  # equation 10
             cross_entropy=lambda_ * cross_entropy(logits, targets),
-            distillation=(1 - lambda_) * eta * difference.square().sum(1).mean(),
+            distillation=(1 - lambda_) * eta * difference.square().sum() / len(images),
         )
         self.teacher.update()
 

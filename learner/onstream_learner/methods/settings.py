@@ -25,6 +25,12 @@ class SDPSettings(Settings):
     teacher_share: float = method_choice(
         1.0, "Share of a batch that is distilled, but at least two samples.", low=0, high=1
     )
+    label_smoothing: float = method_choice(
+        0.0, "Share of each target that is spread over the known classes.", low=0, high=0.9
+    )
+    confidence_every: int = method_choice(
+        1, "Score the new samples for λ before every this many updates.", low=1
+    )
     fixed_lambda: float | None = setting(
         None, "A constant λ, the weight of the cross-entropy against distillation.", low=0, high=1
     )

@@ -14,7 +14,7 @@ class UCLSDP(SDP):
     logits are adjusted for the imbalance that remains, and averaged weights are served.
 
     The other choices get more from SDP's budget. The memory is compressed and replayed in turn.
-    The teacher sees half of each batch, which at presets cpu and gpu saves what SOAP costs.
+    The teacher sees a quarter of each batch and of the new samples, which pays for SOAP.
     """
 
     @staticmethod
@@ -26,7 +26,9 @@ class UCLSDP(SDP):
             "long_draw": "turns",
             "compress_memory": True,
             "optimizer": "soap" if settings.backbone in BUILT_IN else "adam",  # Adam if pretrained
-            "teacher_share": 0.5,
+            "teacher_share": 0.25,
+            "confidence_every": 4,
             "adjust_logits": True,
-            "average_over": 100,
+            "label_smoothing": 0.1,
+            "average_over": 200,
         }

@@ -41,7 +41,7 @@ class Method(Trainer):
         """Take in a new sample, whose `label` is a row of the head. Returns its slot if kept."""
         self.samples += 1
         if label == self.student.classes:
-            self.student.add_class()
+            self.add_class()
         if (slot := self.memory.add(label)) is not None:
             self.store.put(slot, pixels)
         return slot

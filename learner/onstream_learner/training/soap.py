@@ -16,6 +16,7 @@ from onstream_learner.training.graph import Graphs
 
 BETAS = (0.9, 0.99)  # for Adam: a short second moment recovers quickly from a change of basis
 GAIN = 2  # the learning rate of the convolutions, relative to that of the other weights
+HEAD_GAIN = 3  # and that of the head, which must keep up with features that change so quickly
 WIDEST = 256  # A longer axis is not rotated, since that would cost as much as the network does.
 COVARIANCE_EVERY = 5  # updates between two samples of the covariances
 COVARIANCE_SPAN = 50  # samples in their moving average

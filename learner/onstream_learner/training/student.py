@@ -14,6 +14,7 @@ from onstream_core.networks.classifier import Classifier, input_channels
 from onstream_core.networks.hub import wrong_size
 from onstream_core.networks.model import BUILDING
 from onstream_learner.config.training import TrainingSettings
+from onstream_learner.memory.policies import Indices
 from onstream_learner.state import State
 from onstream_learner.tensors import upload, with_rows
 from onstream_learner.training import soap
@@ -46,10 +47,14 @@ class Student:
         self.served = copy.deepcopy(self.network) if settings.average_over > 1 else self.network
         self.rate = torch.tensor(settings.learning_rate, device=settings.device)
         optimizer = OPTIMIZERS[settings.optimizer]
-        self.optimizer = optimizer(self.network.parameters(), lr=self.rate, fused=True)
-        if settings.backbone_rate != 1:  # A group of its own costs a second kernel at each step.
-            self.optimizer.add_param_group({"params": [], "lr": self.rate.clone()})
         uses_soap = settings.optimizer == "soap"
+        gains = [soap.HEAD_GAIN if uses_soap else 1, settings.backbone_rate]
+        # Each group costs a kernel at every step, so the head and the backbone may share one.
+        groups = [
+            {"params": [], "gain": gain, "lr": self.rate if gain == 1 else self.rate.clone()}
+            for gain in dict.fromkeys(gains)
+        ]
+        self.optimizer = optimizer(groups, lr=self.rate, fused=True)
         self._soap = soap.Soap(soap.convolutions(self.network) if uses_soap else {})
         self.graphs = Graphs()
         self._one = torch.ones((), device=settings.device)
@@ -102,9 +107,15 @@ class Student:
         self._list_weights()
         return module
 
-    def add_class(self) -> None:
+    def add_class(self, like: Indices | None = None) -> None:
+        """The new row is random, or else the mean of the rows `like`."""
         if self.classes == self.rows:
             self._grow(2 * self.rows)
+        if like is not None and len(like) and self._settings.train_head:
+            rows = upload(like, self._one.device)
+            for head in {self.network.head, self.served.head}:
+                for weight in map(Tensor.detach, head.parameters()):
+                    weight[self.classes] = weight[rows].mean(0)
         self.classes += 1
 
     def autocast(self) -> torch.autocast:
@@ -124,8 +135,9 @@ class Student:
         rank.average([loss.detach(), *gradients, *self._statistics])
         self._not_finite.copy_(~loss.isfinite())
         torch._amp_foreach_non_finite_check_and_unscale_(gradients, self._not_finite, self._one)
-        for group in self.optimizer.param_groups[1:]:  # A method may have changed `rate`.
-            torch.mul(self.rate, self._settings.backbone_rate, out=group["lr"])
+        for group in self.optimizer.param_groups:
+            if group["lr"] is not self.rate:  # A method may have changed `rate`.
+                torch.mul(self.rate, group["gain"], out=group["lr"])
         with self._in_float32():
             self._soap.step(self.optimizer)
         self.optimizer.zero_grad()

@@ -59,10 +59,9 @@ class Trainer(Strategy):
         self.rng = np.random.default_rng(settings.seed)
         self.student = Student(settings, self.rng)
         size, in_turn = capacity(settings) or settings.batch_size, settings.long_draw == "turns"
-        compress, channels = settings.compress_memory, input_channels(settings.backbone)
-        self.store = Store(
-            size, settings.image_size, self.device, compress=compress, channels=channels
-        )
+        codec = settings.codec if settings.compress_memory else None
+        channels = input_channels(settings.backbone)
+        self.store = Store(size, settings.image_size, self.device, codec=codec, channels=channels)
         short_size = settings.short_memory if settings.memory else size
         self.memory = Memory(size, short_size, self.eviction_policy(), self.rng, in_turn=in_turn)
         self.keys = np.zeros(size, np.int64)  # by slot
@@ -94,6 +93,17 @@ class Trainer(Strategy):
     def train_as(self, rank: Rank) -> None:
         """From now on compute only this rank's share of each batch, and average the gradients."""
         self._own_rank = rank
+
+    def add_class(self) -> None:
+        """Give a new class the next row of the head.
+
+        Training pushes the logits of the known classes far below a fresh row's. Plain
+        cross-entropy soon pushes the new one down too. The adjusted loss expects a rare class to
+        score low, and hardly does, so that row would take the others' answers. It therefore starts
+        as the mean of theirs, which never scores highest.
+        """
+        known = np.flatnonzero(self.mask() == 0)
+        self.student.add_class(like=known if self.settings.adjust_logits else None)
 
     # The update schedule.
 
@@ -132,6 +142,7 @@ class Trainer(Strategy):
         arrays = memory.rows[slots], slots, np.isin(slots, memory.short), noise, offsets
         rows, device_slots, *rest = (upload(array, self.device) for array in arrays)
         self.store.flush()
+        self.flops += len(slots) * self.store.read_flops
         pixels = self.student.graphs.run(self.store.read, device_slots)
         return Batch(pixels, rows, device_slots, *rest)
 
@@ -164,7 +175,7 @@ class Trainer(Strategy):
 
     def relabel(self, key: int, row: int) -> None:
         if row == self.student.classes:
-            self.student.add_class()
+            self.add_class()
         self.edit(self._slots_of(key), row)
 
     def remove(self, key: int) -> None:

@@ -123,9 +123,9 @@ def test_in_turn_a_class_is_gone_through_before_any_sample_comes_again():
     assert set(again) - {newcomer} < set(first[:8])
 
 
-def test_in_turn_a_class_has_its_full_share_from_a_quarter_of_the_largest_size():
+def test_in_turn_a_class_has_its_full_share_from_a_tenth_of_the_largest_size():
     memory = new_memory(200, 0, "balanced", in_turn=True)
-    fill(memory, [0] * 80 + [2] * 20 + [3] * 10)
+    fill(memory, [0] * 160 + [2] * 16 + [3] * 8)
     expected = pytest.approx([0.4, 0, 0.4, 0.2, 0], abs=0.01)
     drawn = memory.rows[np.concatenate([memory.draw(7, 0) for _ in range(500)])]
     assert np.bincount(drawn, minlength=5) / len(drawn) == expected

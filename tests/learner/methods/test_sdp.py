@@ -90,7 +90,8 @@ def test_confidence_is_the_mean_of_each_class_s_latest_arrivals():
 
 
 def test_confidence_is_the_teacher_s_from_before_the_update():
-    method = support.learner(support.records(40), holdout=0, confidence_window=1).method
+    settings = {"holdout": 0, "confidence_window": 1, "confidence_every": 1}
+    method = support.learner(support.records(40), **settings).method
     teacher = copy.deepcopy(method.teacher.network).eval()
     for mine, students in zip(teacher.buffers(), method.student.network.buffers(), strict=True):
         mine.copy_(students)
@@ -100,6 +101,13 @@ def test_confidence_is_the_teacher_s_from_before_the_update():
     method.observe(image, 1)
     method.update()
     assert method.confidence.means()[1].item() == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize(("every", "scored"), [(1, 48), (4, 12)])
+def test_only_the_samples_before_some_updates_are_scored(every, scored):
+    settings = {"holdout": 0, "confidence_every": every, "updates_per_sample": 0.25}
+    method = support.learner(support.records(48), **settings).method
+    assert sum(method.confidence.state()["arrivals"]) == scored
 
 
 @pytest.mark.parametrize(("scaled", "taught"), [(False, 8), (True, 8), (False, 4)])
@@ -113,13 +121,15 @@ def test_a_step_descends_the_loss_of_equation_10(scaled, taught):
     images, _ = method.augment(batch)
     shares = torch.from_numpy(method.memory.expected_shares(8, 0.125, 3)).float()
     features = student.train().backbone(images)
-    entropy = cross_entropy(student.head(features)[:, :3] + shares.log(), batch.labels)
+    smoothed = 0.9 * torch.eye(3)[batch.labels] + 0.1 * shares
+    entropy = cross_entropy(student.head(features)[:, :3] + shares.log(), smoothed)
     distillation = (features[-taught:] - teacher.train()(images[-taught:])).square().sum(1).mean()
     norms = [  # of the losses summed over the samples, at those that are distilled
         torch.autograd.grad(loss, features, retain_graph=True)[0][-taught:].norm()
         for loss in (8 * entropy, taught * distillation)
     ]
-    (lambda_ * entropy + (1 - lambda_) * norms[0] / norms[1] * distillation).backward()
+    eta = norms[0] / norms[1]
+    (lambda_ * entropy + (1 - lambda_) * eta * distillation * taught / 8).backward()
 
     method.step(batch)
     rate = 0.1 * lambda_ if scaled else 0.1

@@ -59,7 +59,10 @@ class TapeRecorder:
 
 @pytest.mark.parametrize(
     ("values", "parts"),
-    [({}, 4), ({"method": "sdp", "lambda_scales_rate": True, "teacher": "average"}, 3)],
+    [
+        ({"confidence_every": 1}, 4),
+        ({"method": "sdp", "lambda_scales_rate": True, "teacher": "average"}, 3),
+    ],
     ids=["ucl-sdp", "sdp"],
 )
 def test_replayed_updates_match_through_a_correction_head_growth_and_a_resume(values, parts):

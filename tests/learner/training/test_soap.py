@@ -97,12 +97,12 @@ def test_a_caller_s_autocast_does_not_reach_it():
     assert support.weights(inside) == support.weights(outside)
 
 
-@pytest.mark.parametrize("preset", ["cpu", "gpu"])
-def test_distilling_half_a_batch_saves_what_soap_costs(preset, tmp_path):
+@pytest.mark.parametrize(("preset", "least"), [("cpu", 0.97), ("gpu", 0.85)])
+def test_a_lighter_teacher_saves_what_soap_costs(preset, least, tmp_path):
     recipe = Recipe(
         rows={name: {"method": name} for name in ("ucl-sdp", "sdp")},
         columns={preset: {"preset": preset, "device": "cpu", "data": "cifar10"}},
         seeds=[1],
     )
     ours, sdp = (cost.run_flops(run)[0] for run in runs.plan(recipe, tmp_path))
-    assert 0.95 * sdp < ours <= sdp
+    assert least * sdp < ours <= sdp
