@@ -39,13 +39,6 @@ NOT_RUN = {
     ),
     r"make demo": DEMO,
     r"make (test|figures)": None,  # the tests themselves, and the benchmarks
-    r"onstream (run|compare) --data CIFAR10_FOLDER .*": (
-        "onstream/cli/test_options.py::test_the_docs_give_each_command_only_its_own_flags"
-    ),
-    r"\.venv/bin/pytest --kafka --kills 20 -k killed": (
-        "learner/persistence/test_checkpoints.py"
-        "::test_a_learner_killed_at_random_moments_ends_as_one_left_alone"
-    ),
 }
 # This needs root and systemd. test_slim.py installs the package, and a test below checks the rest.
 SMALL_BOX = next(manual.blocks(manual.PAGES["docs/small-box.md"]))
