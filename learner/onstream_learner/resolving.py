@@ -32,7 +32,6 @@ FORMER_DEFAULTS: dict[str, dict[str, Any]] = {
     "frozen": {"features": "last"},
     "sdp": {"long_policy": "balanced"},
     "ucl-sdp": {
-        "codec": "bc4",
         "label_smoothing": 0,
         "confidence_every": 1,
         "teacher_share": 0.5,
@@ -210,6 +209,8 @@ def former_defaults(saved: Mapping[str, Any]) -> dict[str, Any]:
     is_newer = saved.get("confidence_every", 1) > 1  # No earlier release could have stored that.
     former = {} if is_newer else FORMER_DEFAULTS.get(saved["method"], {})
     kept = {name: value for name, value in former.items() if saved.get(name) == value}
+    if saved.get("compress_memory") and saved.get("codec", "bc4") == "bc4":
+        kept["codec"] = "bc4"
     if saved.get("preset") == "fine-tuned" and saved.get("features") != "patches":
         return (
             kept | {"features": "last"} | {n: saved[n] for n in FORMERLY_FINE_TUNED if n in saved}

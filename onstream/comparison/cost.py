@@ -13,6 +13,7 @@ from onstream import terminal
 from onstream.comparison.runs import Run, open_streams
 from onstream_core.networks.classifier import Classifier
 from onstream_learner.config.settings import LearnerSettings
+from onstream_learner.memory.store import CODECS
 from onstream_learner.methods import build_method, find_method
 from onstream_learner.methods.patch_tuning import PatchTuning
 from onstream_learner.training import soap
@@ -78,6 +79,8 @@ def sample_flops(settings: LearnerSettings) -> float:
     )
     trained, inferred = passes(settings)
     flops = trained * training + inferred * inference
+    if settings.compress_memory:
+        flops += trained * CODECS[settings.codec](settings.image_size, torch.device("cpu")).flops
     if settings.optimizer == "soap" and trained:
         network = Classifier.untrained(settings.backbone, 1)
         flops += settings.updates_per_sample * soap.Soap(soap.convolutions(network)).mean_flops

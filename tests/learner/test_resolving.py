@@ -14,7 +14,13 @@ from onstream_learner.config.presets import PRESETS
 from onstream_learner.config.settings import METHOD_CHOICES, LearnerSettings
 from onstream_learner.evaluation import Scoreboard
 from onstream_learner.methods import METHODS, find_method
-from onstream_learner.resolving import changes, check_fit, free_on_resume, resolve
+from onstream_learner.resolving import (
+    changes,
+    check_fit,
+    free_on_resume,
+    resolve,
+    resume_experiment,
+)
 
 ACE = f"{support.ROOT / 'examples' / 'er_ace.py'}:ACE"
 BASE = support.TINY | {"copy_every": 2, "retrain_every": 8, "importance_every": 1, "memory": 12}
@@ -218,3 +224,10 @@ def test_sdp_s_presets_evaluate_as_often_as_the_paper():
 @pytest.mark.parametrize("name", METHODS)
 def test_a_method_sets_defaults_only_for_settings_that_are_declared_so(name):
     assert find_method(name).defaults(LearnerSettings()).keys() <= {*METHOD_CHOICES}
+
+
+@pytest.mark.parametrize("method", ["ucl-sdp", "er"])
+def test_a_half_finished_run_keeps_the_codec_that_its_memory_is_in(method):
+    given = support.TINY | {"method": method, "compress_memory": True}
+    saved = vars(resolve(given | {"codec": "bc4"}))
+    assert vars(resume_experiment(given, saved)) == saved

@@ -14,8 +14,9 @@ from onstream_learner.state import State
 from onstream_learner.tensors import upload
 
 CODECS: dict[str, type[DCT | BC4]] = {"dct": DCT, "bc4": BC4}
-UNPACKED_AT_ONCE = 256  # images, since unpacking needs many times their size in scratch memory
-WRITTEN_AT_ONCE = 64  # images; packing them together takes a tenth of the time
+PIXELS_AT_ONCE = (
+    2**16
+)  # A codec is quicker on many images, but needs 60 times their bytes as scratch.
 
 
 def capacity(settings: TrainingSettings) -> int:
@@ -34,6 +35,7 @@ class Store:
     ) -> None:
         self._codec = CODECS[codec](side, device) if codec else None
         self.read_flops = self._codec.flops if self._codec else 0  # for one image
+        self._at_once = max(1, PIXELS_AT_ONCE * (1 if device.type == "cpu" else 16) // side**2)
         self._waiting: dict[int, Pixels] = {}  # by slot
         shape = (self._codec.length(side),) if self._codec else (side, side, channels)
         try:
@@ -55,7 +57,7 @@ class Store:
 
     def put(self, slot: int, pixels: Pixels) -> None:
         self._waiting[slot] = pixels
-        if len(self._waiting) == WRITTEN_AT_ONCE:
+        if len(self._waiting) == self._at_once:
             self.flush()
 
     def flush(self) -> None:
@@ -82,7 +84,7 @@ class Store:
         if not self._codec:
             return images
         with torch.autocast(images.device.type, enabled=False):
-            return torch.cat([*map(self._codec.unpack, images.split(UNPACKED_AT_ONCE))])
+            return torch.cat([*map(self._codec.unpack, images.split(self._at_once))])
 
     def state(self) -> State:
         return {"images": self.images}

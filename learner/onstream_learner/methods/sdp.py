@@ -22,6 +22,8 @@ from onstream_learner.training.graph import CudaRecorder
 from onstream_learner.training.method import Method
 from onstream_learner.training.strategy import Passes
 
+GOLDEN = (5**0.5 - 1) / 2
+
 
 class SDP(Method):
     """Replays a class-balanced memory, and distils features from a teacher of past weights."""
@@ -59,7 +61,8 @@ class SDP(Method):
     def observe(self, pixels: Pixels, label: int) -> int | None:
         if (slot := super().observe(pixels, label)) is not None:
             self.teacher.forget(slot)
-        if self._adapts_lambda and self.updates % self.settings.confidence_every == 0:
+        # An irrational stride cannot fall into step with labels that come in rotation.
+        if self._adapts_lambda and self.updates * GOLDEN % 1 < 1 / self.settings.confidence_every:
             self._unscored.append((pixels, label))
         if len(self._unscored) == self.settings.batch_size:
             self._update_lambda()

@@ -29,7 +29,7 @@ class SDPSettings(Settings):
         0.0, "Share of each target that is spread over the known classes.", low=0, high=0.9
     )
     confidence_every: int = method_choice(
-        1, "Score the new samples for λ before every this many updates.", low=1
+        1, "Score the new samples for λ before one in this many updates.", low=1
     )
     fixed_lambda: float | None = setting(
         None, "A constant λ, the weight of the cross-entropy against distillation.", low=0, high=1

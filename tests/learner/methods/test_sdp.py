@@ -103,11 +103,14 @@ def test_confidence_is_the_teacher_s_from_before_the_update():
     assert method.confidence.means()[1].item() == pytest.approx(expected, rel=1e-5)
 
 
-@pytest.mark.parametrize(("every", "scored"), [(1, 48), (4, 12)])
-def test_only_the_samples_before_some_updates_are_scored(every, scored):
-    settings = {"holdout": 0, "confidence_every": every, "updates_per_sample": 0.25}
-    method = support.learner(support.records(48), **settings).method
-    assert sum(method.confidence.state()["arrivals"]) == scored
+@pytest.mark.parametrize("rate", [0.25, 1, 2])
+def test_a_quarter_of_each_class_is_scored_even_if_the_labels_rotate(rate):
+    method = support.learner().method
+    for n in range(400):
+        method.updates = int(n * rate)
+        method.observe(support.pixels("red", n), n % 4)
+    method.update()
+    assert method.confidence.state()["arrivals"] == pytest.approx([25] * 4, abs=6)
 
 
 @pytest.mark.parametrize(("scaled", "taught"), [(False, 8), (True, 8), (False, 4)])

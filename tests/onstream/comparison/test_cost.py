@@ -10,7 +10,7 @@ from onstream_learner.methods import METHODS
 @pytest.mark.parametrize("method", [name for name in METHODS if name != "frozen"])
 def test_the_estimated_cost_matches_the_counted_cost(method):
     values = {"method": method, "memory": 12, "candidates": 6, "importance_every": 2, "holdout": 0}
-    values |= {"updates_per_sample": 0.25, "confidence_every": 2}  # Each divides the stream.
+    values |= {"updates_per_sample": 0.25, "confidence_every": 1}  # So nothing is rounded.
     learner = support.learner(
         support.records(48), copy_every=2, retrain_every=8, epochs=2, **values
     )
