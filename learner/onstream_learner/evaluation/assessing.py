@@ -29,7 +29,7 @@ from onstream_core.doubt.verdicts import unknown_threshold
 from onstream_core.networks.model import CHUNK, Floats, Model, Patches
 from onstream_learner.evaluation import detecting
 from onstream_learner.evaluation.cross_validation import KernelRidge, Ladder
-from onstream_learner.evaluation.grouping import LARGEST, Groups
+from onstream_learner.evaluation.grouping import LARGEST, Groups, join_exposures
 from onstream_learner.evaluation.held_out import Numbers, newest_of_each_class
 from onstream_learner.evaluation.scoreboard import Predictor
 
@@ -190,6 +190,7 @@ def _cross_validate(model: Model, material: Material, blocks: list[int]) -> Asse
     features, labels = photos.features(sum(blocks)), photos.labels
     references = sketches.sketch(features, sketches.space_of(model))
     groups, copy_distance = Groups.find(references, labels, photos.groups(material.groups))
+    groups = join_exposures(features, blocks, labels, groups)
     ladder = Ladder.of(references, labels, groups)
     ridge = KernelRidge(features, labels, classes, blocks)
     answers, margins = (np.stack(each, 1) for each in zip(*map(_answer, ridge.climb(ladder))))  # noqa: B905

@@ -19,6 +19,9 @@ OF_ALL, OF_A_CLASS = 0.22, 0.65
 GAP, LONGEST_LINK = 1.2, 0.5
 # Either way, other classes are this many times as far. Otherwise the photos only share a style.
 OTHER_CLASSES = 1.3
+# A second search joins a few groups in any photos, which only costs evidence. So it counts only if
+# it leaves no more than this share of them.
+MOST_LEFT = 0.75
 
 
 class Groups(NamedTuple):
@@ -44,6 +47,21 @@ class Groups(NamedTuple):
                     if len(joined) <= LARGEST:
                         groups[joined] = groups[joined[0]]
         return cls(groups, copy_distance)
+
+
+def join_exposures(
+    features: Floats, blocks: list[int], labels: Numbers, groups: Numbers
+) -> Numbers:
+    """Searches again in the middle third of the blocks, which are a backbone's middle layers.
+
+    Those tell one part from the next whatever the light. But they vary little, so in a sketch of
+    all the features the other blocks drown them out.
+    """
+    if not (outer := len(blocks) // 3):
+        return groups
+    middle = features[:, sum(blocks[:outer]) : sum(blocks[:-outer])]
+    joined = Groups.find(sketches.sketch(middle, "middle"), labels, groups).of_photo
+    return joined if len(np.unique(joined)) <= MOST_LEFT * len(np.unique(groups)) else groups
 
 
 def _spread(sketched: Floats) -> float:
