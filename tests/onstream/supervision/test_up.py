@@ -49,7 +49,7 @@ def test_up_answers_while_it_learns_stops_cleanly_and_resumes(start, colours, pl
     up.printed("The stream has ended")
     before = wait_for(lambda: (now := status(client))["lag"] == 0 and now)
     assert before["samples_seen"] >= 120
-    for name in "accuracy", "a_auc", "klr":
+    for name in "accuracy", "a_auc", "kgr":  # KLR is undefined if the early model knew nothing.
         assert f"\nonstream_{name} " in client.get("/metrics").text
     up.ctrl_c()
     assert up.finish() == 0
