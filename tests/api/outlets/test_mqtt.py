@@ -149,6 +149,7 @@ def test_home_assistant_follows_a_sensor_through_restarts_of_each_side(
             wait_for(lambda: assistant.state("sensor.back_door") == state)
 
         up, name = start_up(), "Back door #+"
+        wait_for(lambda: home.get("/sensors").json())  # The camera has made itself known.
         home.add_classifier("doors")
         home.draw(name, LEFT, classifier="doors")
         becomes("unknown")

@@ -5,7 +5,7 @@ import pytest
 from playwright.sync_api import expect
 
 import support
-from browser_user import MARKUP, User, new_label, new_photo, numbers, visiting
+from browser_user import MARKUP, System, User, new_label, new_photo, numbers, visiting
 from commands import status, wait_for
 from onstream_api.review.pool import AUDIT_ONE_IN
 from onstream_core.wire.records import id_key
@@ -152,14 +152,20 @@ def test_a_duplicated_tab_gets_the_photos_once_the_first_lets_go(user, system, h
     second.sees("Skipped 1 photo.")
 
 
-def test_nothing_covers_the_label_field_on_a_phone(browser, system):
-    ask_about(system, new_photo())
+def test_the_label_field_is_in_sight_on_a_phone_below_the_most_guesses(browser, tmp_path):
+    """It has services of its own, since a banner that other tests leave would take that room."""
     phone = {"viewport": {"width": 390, "height": 720}, "is_mobile": True, "has_touch": True}
-    with visiting(browser, system, **phone) as user:
-        user.open("review")
-        field = user.page.get_by_label("Another label")
-        for control in field, user.page.get_by_role("button", name="Skip"):
-            expect(control).to_be_in_viewport(ratio=1)
-            assert control.evaluate(IS_ON_TOP)
-        user.press("Skip")
-        user.sees("Skipped 1 photo.")
+    with System(tmp_path, method="frozen", holdout=0) as system:
+        for label in "abcde":
+            system.teach(label, new_photo())
+        system.wait_for_model()
+        ask_about(system, new_photo())
+        with visiting(browser, system, **phone) as user:
+            user.open("review")
+            expect(user.page.locator("#choices button")).to_have_count(5)
+            field = user.page.get_by_label("Another label")
+            for control in field, user.page.get_by_role("button", name="Skip"):
+                expect(control).to_be_in_viewport(ratio=1)
+                assert control.evaluate(IS_ON_TOP)
+            user.press("Skip")
+            user.sees("Skipped 1 photo.")
