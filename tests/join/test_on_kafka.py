@@ -74,8 +74,9 @@ def test_shuffled_labels_teach_once_each_while_workers_come_and_are_killed(start
         taught = {record.key: record.value for record in support.read_all(bus)[1:]}
         assert taught == {n.encode(): support.png(c, int(n[6:])) for n, c in colours.items()}
         assert support.read_all(bus, Topic.REJECTS) == []
-        pending = support.read_all(bus, Topic.PENDING)
-        assert max(record.size for record in pending if record.key[2:]) < 200  # no image
+        table = b"".join(record.value or b"" for record in support.read_all(bus, Topic.PENDING))
+        assert b"green" in table
+        assert not any(png in table for png in (b"\x89PNG", b"iVBORw0K"))  # plain, and in base64
 
 
 @pytest.mark.kafka

@@ -157,6 +157,8 @@ def test_review_marks_an_abnormal_photo_and_calls_its_normal_label_a_false_alarm
     page, photos = anyone.page, [good, part((0.75, 0.75))]
     fine, blotted = (system.api.post("/predict", content=photo).json()["id"] for photo in photos)
     wait_for(lambda: {fine, blotted} <= {item["id"] for item in system.api.get("/review").json()})
+    # A route that is added just before its request can miss it.
+    page.route(f"**/maps/{fine}*", lambda route: route.abort(), times=1)
     anyone.open("review")
     expect(page.locator("#photo")).to_have_attribute("data-id", blotted)
     expect(page.locator("#desk .tag")).to_have_text("abnormal")
@@ -166,10 +168,8 @@ def test_review_marks_an_abnormal_photo_and_calls_its_normal_label_a_false_alarm
     anyone.press("Skip")
     expect(page.locator("#photo")).to_have_attribute("data-id", fine)
     expect(page.locator("#photo canvas")).to_be_hidden()
-    page.route("**/maps/*", lambda route: route.abort())
     page.keyboard.press("w")
     anyone.sees("No map. The server gave no reply.")
-    page.unroute("**/maps/*")
     page.keyboard.type("ww")
     anyone.sees(LEGEND)
     anyone.press("Skip")

@@ -164,11 +164,12 @@ def test_tls_and_sasl(kafka, learn, storage, caplog, protocol, mechanism):
     [
         ("produce --data=demo", {"password": "wrong-horse"}, "refused the login"),
         ("serve --port=0", {"password": "wrong-horse", "sasl_mechanism": "SCRAM-SHA-256"}, "login"),
-        ("learn", {"ca_file": ""}, "not trusted"),
+        ("learn", {"ca_file": None}, "not trusted"),
     ],
 )
 def test_a_refusal_is_not_waited_out(kafka, start, place, command, settings, reason):
-    process = start(*command.split(), *options(place | login(kafka, "SASL_SSL", **settings)))
+    given = {name: value for name, value in login(kafka, "SASL_SSL", **settings).items() if value}
+    process = start(*command.split(), *options(place | given))
     assert process.finish() == 2
     assert reason in process.output.splitlines()[-1]
     assert "horse" not in process.output
