@@ -1,4 +1,4 @@
-"""The default method against the best `sdp` on SDP's four CIFAR streams, and what each idea adds.
+"""The default method against the best `sdp` on SDP's four CIFAR streams.
 
 Each figure comes from `onstream run` at preset `cpu`. Finished runs are kept.
 """
@@ -19,7 +19,7 @@ from onstream_learner.methods import build_method
 from onstream_learner.persistence.folder import safe_name
 from onstream_learner.resolving import resolve
 
-TABLES = ("leads", "cifar", "ablations")
+TABLES = ("leads", "cifar")
 SEEDS = (1,)
 COMMON: Json = {"preset": "cpu", "device": "cpu", "eval_every": 5000}
 STREAMS: dict[str, Json] = {
@@ -31,21 +31,16 @@ STREAMS: dict[str, Json] = {
 # What helped the default on validation images, and helps `sdp` too. Its head learns thrice as fast.
 TUNED = {"average_over": 100, "label_smoothing": 0.1, "learning_rate": 3e-3, "backbone_rate": 0.333}
 LEARNERS: dict[str, Json] = {"ucl-sdp": {}, "sdp": {"method": "sdp", **TUNED}}
-ABLATED = "Gaussian CIFAR-10"
-ABLATIONS: dict[str, Json] = {
-    "No FIFO": {"short_memory": 0},
-    "No teacher": {"teacher": "none"},
-}
 
 
 def measure(bench: Bench) -> Iterator[Table]:
     def run(seed: int, stream: str, name: str) -> Json:
         values = COMMON | STREAMS[stream] | {"seed": seed}
-        values |= at_equal_cost(values, (LEARNERS | ABLATIONS)[name])
+        values |= at_equal_cost(values, LEARNERS[name])
         out = bench.kept / safe_name(f"{stream} {name} {seed}")
         return bench.run(out, **values | {"data": bench.data / values["data"]})
 
-    jobs = [*product(SEEDS, STREAMS, LEARNERS), *product(SEEDS[:1], [ABLATED], ABLATIONS)]
+    jobs = [*product(SEEDS, STREAMS, LEARNERS)]
     results: dict[tuple[str, str], list[Json]] = {}
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         for job, result in zip(jobs, pool.map(run, *zip(*jobs, strict=True)), strict=True):
@@ -59,12 +54,6 @@ def measure(bench: Bench) -> Iterator[Table]:
         for stream, name in product(STREAMS, LEARNERS)
     ]
     yield Table("cifar", ("Stream", "Learner", *header), rows)
-    (whole, *_), rows = results[ABLATED, "ucl-sdp"], []
-    for name in ABLATIONS:
-        (part,) = results[ABLATED, name]
-        changes = (100 * (part[key] - whole[key]) for key in ("a_auc", "a_last", "klr_avg"))
-        rows.append((name, *(f"{change:+.1f}" for change in changes)))
-    yield Table("ablations", ("`ucl-sdp` with", "A_AUC", "A_last", "KLR"), rows)
 
 
 def at_equal_cost(default: Json, changes: Json) -> Json:
