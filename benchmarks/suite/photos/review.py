@@ -74,7 +74,8 @@ def suspects(taught: Taught) -> Cells:
         with taught.copy() as (service, _):
             for photo, label in wrong.items():
                 service.send("PUT", f"/samples/{photo}", label=change(label))
-            service.settle()
+            # Only a new sample shows that the model in service has all that came before it.
+            service.teach(taught.test[:1], split="train")
             listed = service.get("/samples", suspect=True, limit=len(wrong))
         found = sum(sample["id"] in wrong for sample in listed)
         yield f"Labels changed to {name} that are found", f"{found / len(wrong):.1%}"
