@@ -45,7 +45,7 @@ def warn_of_odd_classes(trained: set[str], classes: set[str], root: Path) -> Non
         )
         return
     if len(trained) == 1:
-        log.warning("the data has only one class, %r, so every answer has that label", min(trained))
+        log.warning("the data has only one class, %r, so that will be every answer", min(trained))
     if untrained:
         message = "%r has no training images, so it cannot be learned: is it misspelt?"
         log.warning(message, untrained[0])
