@@ -80,7 +80,7 @@ def sample_flops(settings: LearnerSettings) -> float:
     trained, inferred = passes(settings)
     flops = trained * training + inferred * inference
     if settings.compress_memory:
-        flops += trained * CODECS[settings.codec](settings.image_size, torch.device("cpu")).flops
+        flops += trained * CODECS[settings.codec].flops(settings.image_size)
     if settings.optimizer == "soap" and trained:
         network = Classifier.untrained(settings.backbone, 1)
         flops += settings.updates_per_sample * soap.Soap(soap.convolutions(network)).mean_flops

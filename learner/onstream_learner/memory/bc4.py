@@ -19,11 +19,16 @@ GREY = 128  # the value of no colour, in a colour plane
 
 
 class BC4:
-    dtype, flops = torch.int64, 0
+    dtype = torch.int64
 
     @staticmethod
     def length(side: int) -> int:
         return _padded(side) ** 2 * 3 // 32
+
+    @staticmethod
+    def flops(side: int) -> int:
+        """Unpacking has no matrix products."""
+        return 0
 
     def __init__(self, side: int, device: torch.device) -> None:
         self._side = side

@@ -33,8 +33,12 @@ class DCT:
     def length(side: int) -> int:
         return max(3 * side**2 // 8, 2 * HEADER)
 
+    @staticmethod
+    def flops(side: int) -> int:
+        """The cost of unpacking one image."""
+        return 6 * side**2 * (2 * side + 3)
+
     def __init__(self, side: int, device: torch.device) -> None:
-        self.flops = 6 * side**2 * (2 * side + 3)
         self._side, self._length = side, self.length(side)
         cosines = np.cos(np.pi * np.outer(np.arange(side), np.arange(side) + 0.5) / side)
         cosines /= np.linalg.norm(cosines, axis=1, keepdims=True)

@@ -14,9 +14,8 @@ from onstream_learner.state import State
 from onstream_learner.tensors import upload
 
 CODECS: dict[str, type[DCT | BC4]] = {"dct": DCT, "bc4": BC4}
-PIXELS_AT_ONCE = (
-    2**16
-)  # A codec is quicker on many images, but needs 60 times their bytes as scratch.
+# A codec is quicker on many images, but needs 60 times their bytes as scratch.
+PIXELS_AT_ONCE = 2**16
 
 
 def capacity(settings: TrainingSettings) -> int:
@@ -34,7 +33,7 @@ class Store:
         self, slots: int, side: int, device: torch.device, *, codec: str | None, channels: int = 3
     ) -> None:
         self._codec = CODECS[codec](side, device) if codec else None
-        self.read_flops = self._codec.flops if self._codec else 0  # for one image
+        self.read_flops = self._codec.flops(side) if self._codec else 0  # for one image
         self._at_once = max(1, PIXELS_AT_ONCE * (1 if device.type == "cpu" else 16) // side**2)
         self._waiting: dict[int, Pixels] = {}  # by slot
         shape = (self._codec.length(side),) if self._codec else (side, side, channels)
@@ -65,10 +64,8 @@ class Store:
         if self._waiting:
             slots, pixels = np.array([*self._waiting]), np.array([*self._waiting.values()])
             self._waiting.clear()
-            images, device = (
-                self._codec.pack(pixels) if self._codec else pixels,
-                self._images.device,
-            )
+            images = self._codec.pack(pixels) if self._codec else pixels
+            device = self._images.device
             self._images.index_copy_(0, upload(slots, device), upload(images, device))
 
     def erase(self, slots: Indices) -> None:
