@@ -10,6 +10,7 @@ from playwright.sync_api import expect
 
 import support
 from commands import TIMEOUT, Command, options, status, wait_for
+from onstream_learner.evaluation.grouping import LARGEST
 
 MARKUP = "<img src=x onerror=alert(1)> & 'a=b'/#?% " + "long" * 12
 QUICK = support.OFTEN | {"publish_seconds": 0.5}
@@ -81,6 +82,12 @@ class System:
         reply = self.api.post("/learn", params=query, content=photo or new_photo())
         assert reply.json()["outcome"] == "learned"
         return reply.json()["id"]
+
+    def teach_enough_for_an_accuracy(self):
+        """Photos of one colour may be near-copies, so there are enough for six full groups."""
+        for colour in [*support.COLOURS] * 2 * LARGEST:
+            self.teach(colour, new_photo(colour))
+        self.wait_for_model()
 
     def samples(self, label, **query):
         return {s["id"] for s in self.api.get("/samples", params={"label": label} | query).json()}

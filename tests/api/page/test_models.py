@@ -3,7 +3,6 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-import support
 from browser_user import System, new_photo
 from commands import status, wait_for
 
@@ -14,9 +13,7 @@ pytestmark = pytest.mark.page
 def system(tmp_path_factory):
     """Has photos enough for an accuracy, and no traffic from other tests that would replace it."""
     with System(tmp_path_factory.mktemp("models"), method="frozen", holdout=0) as system:
-        for colour in [*support.COLOURS] * 70:
-            system.teach(colour, new_photo(colour))
-        system.wait_for_model()
+        system.teach_enough_for_an_accuracy()
         yield system
 
 

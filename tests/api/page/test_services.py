@@ -98,9 +98,7 @@ def test_a_photo_is_learned_again_after_a_fresh_start(browser, tmp_path):
 
 def test_a_shift_is_shown_with_the_labels_that_it_takes(browser, tmp_path):
     with System(tmp_path, method="frozen") as system, visiting(browser, system) as user:
-        for colour in [*support.COLOURS] * 15:
-            system.teach(colour, new_photo(colour))
-        system.wait_for_model()
+        system.teach_enough_for_an_accuracy()
         user.open("live")
         expect(user.page.locator("#accuracy")).to_have_text("100.0%")
         for seed in range(30):
