@@ -3,19 +3,16 @@
 import inspect
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from itertools import chain
 from pathlib import Path
 
-from onstream.cli.services import DEMO
 from onstream.config import GROUPS
 from onstream_core.config.settings import Declaration, Settings, declarations, spelling
-from onstream_learner.config.presets import PRESETS, Preset
+from onstream_learner.config.presets import PRESETS
 from onstream_learner.config.settings import METHOD_CHOICES
 from onstream_learner.config.training import SET_BY_METHOD, GeneralSettings, TrainingSettings
-from onstream_learner.methods import METHODS
 from onstream_learner.methods.settings import FrozenSettings, MethodSettings
-from onstream_learner.resolving import resolve
 
 DOCS = Path(__file__).parents[1] / "docs"
 GENERATED = "<!-- Written by `make docs`. Edit the declarations, not this page. -->"
@@ -34,7 +31,7 @@ A setting takes the first of these that is present:
 
 `--print-config` prints what a command would use, as a file for `--config`. That file pins the
 choices of the preset and the method too. A list is text with commas, or is written as in TOML or
-JSON. An unknown setting is an error, and so is a bad value, whose message gives the allowed range.
+JSON.
 
 Services ignore each other's settings, so they can share one file. Kafka's form a `[kafka]` table
 there, and their variables are `ONSTREAM_KAFKA_USERNAME` and so on. The variables that Kubernetes
@@ -52,15 +49,22 @@ FOR_RESEARCHERS = f"""\
 ARRIVAL_ORDER = {"stream", "sigma", "periods", "tasks", "time_column", "bucket_column"}
 RESEARCH_GROUPS = {*TrainingSettings.__mro__, *MethodSettings.__mro__}
 RESEARCH_GROUPS -= {GeneralSettings, FrozenSettings}
-PAPERS = {"sdp-": "SDP", "ucl-": "UCL"}  # by the prefix of their presets
+PAPERS = ("sdp-", "ucl-")  # the prefixes of their presets
+# Small groups of settings share a table.
+SHARED_TITLES = {
+    "Cameras": "Cameras and sensors",
+    "The frames of a camera or a video": "Cameras and sensors",
+    "Sensors, and where their states go": "Cameras and sensors",
+    "A frozen backbone": "Method, network and device",
+    "Verdicts": "The API",
+    "Late labels": "The API",
+    "The state folder and the bus": "Storage and the bus",
+    "The library": "Storage and the bus",
+}
 
 
 def code(value: object) -> str:
     return "" if value is None else f"`{value if isinstance(value, str) else json.dumps(value)}`"
-
-
-def listed(values: Mapping[str, object]) -> str:
-    return ", ".join(f"`{name}={code(value)[1:]}" for name, value in values.items())
 
 
 def table(*rows: list[str]) -> str:
@@ -76,7 +80,7 @@ def sections(group: type[Settings]) -> list[type[Settings]]:
 def row(item: Declaration) -> list[str]:
     name = "--" + item.name.replace("_", "-") if item.flag else spelling(item.name)
     meaning = item.doc.removesuffix(SET_BY_METHOD).strip()
-    if item.expects.startswith("one of "):
+    if item.expects.startswith("one of ") and item.name != "preset":  # Presets have a section.
         choices = item.expects.removeprefix("one of ").split(", ")
         meaning += f" One of {', '.join(map(code, choices))}."
     return [code(name), "By method" if item.name in METHOD_CHOICES else code(item.default), meaning]
@@ -94,67 +98,34 @@ def setting_tables(*, research: bool) -> Iterable[str]:
                 if title.startswith("Method "):
                     cells[-1] = f"{code(title.removeprefix('Method '))}: {cells[-1]}"
                     title = "Other methods"
-                rows[title].append(cells)
+                rows[SHARED_TITLES.get(title, title)].append(cells)
             seen.add(name)
     for title, body in rows.items():
         yield f"## {title}"
         yield table(["Setting", "Default", "Meaning"], *body)
 
 
+def names_of_presets(*, papers: bool) -> str:
+    return ", ".join(code(name) for name in PRESETS if name.startswith(PAPERS) == papers)
+
+
 def own_presets() -> Iterable[str]:
     yield "## Presets"
-    yield "The defaults above are those of preset `cpu`. The others replace these:"
-    yield "\n".join(
-        f"- {code(name)}: {listed(preset.common)}."
-        for name, preset in PRESETS.items()
-        if preset.common and not name.startswith(tuple(PAPERS))
+    yield (
+        "A preset replaces some of the defaults above. onstream's own are "
+        f"{names_of_presets(papers=False)}. "
+        "`onstream run --preset NAME --print-config` shows the result, and "
+        "[the papers](research/settings.md#the-papers-presets) have presets too."
     )
-    yield f"`onstream demo` sets {listed(DEMO)}."
-    yield "The papers have [presets of their own](research/settings.md#the-papers-presets)."
-
-
-def flattened(preset: Preset) -> dict[tuple[str, str], object]:
-    """Keys each value by its method, which is empty if it is for all, and by its setting."""
-    scopes = {"": preset.common} | preset.by_method
-    return {(method, name): v for method, values in scopes.items() for name, v in values.items()}
-
-
-def only_for(method: str) -> str:
-    return method and f" for {code(method)}"
 
 
 def paper_presets() -> Iterable[str]:
     yield "## The papers' presets"
-    for prefix, paper in PAPERS.items():
-        columns = {name: flattened(p) for name, p in PRESETS.items() if name.startswith(prefix)}
-        shared: dict[str, dict[str, object]] = defaultdict(dict)
-        differing = []
-        for method, name in dict.fromkeys(chain.from_iterable(columns.values())):
-            values = [column.get((method, name)) for column in columns.values()]
-            if len(set(values)) == 1:
-                shared[method][name] = values[0]
-            else:
-                differing.append([code(name) + only_for(method), *map(code, values)])
-        parts = "; and".join(f"{only_for(m)} {listed(values)}" for m, values in shared.items())
-        yield f"{paper}'s presets all set{parts}. They differ in these, where blank is the default:"
-        yield table(["Setting", *map(code, columns)], *differing)
-
-
-def method_choices() -> Iterable[str]:
-    resolved = {n: resolve({"method": n, "device": "cpu"}) for n in METHODS if n != "frozen"}
-    keys = [key for key in METHOD_CHOICES if key != "features"]
-    chosen = {name: {key: getattr(s, key) for key in keys} for name, s in resolved.items()}
-    base, sizes = chosen.pop("er"), resolved["er"]
-    yield "## What each method sets"
     yield (
-        f"At a batch size of {sizes.batch_size} and a memory of {sizes.memory}, "
-        f"`er` sets {listed(base)}. The others differ from it in these:"
+        f"{names_of_presets(papers=True)} follow SDP's section 6 and UCL's appendix C. "
+        "Some of their values depend on the method, as do the defaults marked “By method”. "
+        "To see them, run `onstream run --preset NAME --method NAME --print-config`."
     )
-    yield "\n".join(
-        f"- {code(name)}: {listed({k: v for k, v in values.items() if v != base[k]}) or 'nothing'}."
-        for name, values in chosen.items()
-    )
-    yield "`frozen` sets `features` to `layers`, or to `last` for a built-in backbone."
 
 
 def pages() -> dict[Path, str]:
@@ -164,7 +135,6 @@ def pages() -> dict[Path, str]:
             FOR_RESEARCHERS,
             *setting_tables(research=True),
             *paper_presets(),
-            *method_choices(),
         ],
     }
     return {path: "\n\n".join(page) + "\n" for path, page in blocks.items()}
