@@ -83,7 +83,7 @@ def sample_flops(settings: LearnerSettings) -> float:
         flops += trained * CODECS[settings.codec].flops(settings.image_size)
     if settings.optimizer == "soap" and trained:
         network = Classifier.untrained(settings.backbone, 1)
-        flops += settings.updates_per_sample * soap.Soap(soap.convolutions(network)).mean_flops
+        flops += settings.updates_per_sample * soap.Soap.of(network).mean_flops
     return flops
 
 

@@ -1,12 +1,13 @@
-"""SOAP (Vyas et al., 2024) for convolutions: Adam, in the eigenbasis of the gradient's covariance.
+"""SOAP (Vyas et al., 2024): Adam, in the eigenbasis of the gradient's covariance.
 
-Neighbouring pixels and channels are strongly correlated, so a few directions make up most of a
-gradient. Adam scales each coordinate separately, and can even those directions out only once they
-are the coordinates.
+Neighbouring pixels and channels are strongly correlated, and so are the features that the head
+gets. So a few directions make up most of a gradient. Adam scales each coordinate separately, and
+can even those directions out only once they are the coordinates.
 """
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Sequence
+from typing import ClassVar, Self
 
 import torch
 from torch import Tensor, nn
@@ -14,10 +15,9 @@ from torch import Tensor, nn
 from onstream_learner.state import State
 from onstream_learner.training.graph import Graphs
 
+HEAD = "head.weight"
 BETAS = (0.9, 0.99)  # for Adam: a short second moment recovers quickly from a change of basis
-GAIN = 2  # the learning rate of the convolutions, relative to that of the other weights
-HEAD_GAIN = 3  # and that of the head, which must keep up with features that change so quickly
-WIDEST = 256  # A longer axis is not rotated, since that would cost as much as the network does.
+WIDEST = 256  # Rotating a convolution's longer axis would cost as much as the network does.
 COVARIANCE_EVERY = 5  # updates between two samples of the covariances
 COVARIANCE_SPAN = 50  # samples in their moving average
 RENEW_EVERY, FIRST_RENEWALS = 100, (10, 30)  # the updates after which the bases are renewed
@@ -26,22 +26,26 @@ Bases = dict[int, Tensor]  # an orthogonal matrix for each axis that is rotated
 
 
 class RotatedWeight:
-    """One convolution's weight, seen as [outputs, taps, inputs], with a basis for each axis.
+    """A weight with a basis for some of its axes.
 
     Adam optimises `change` in the weight's place. That tensor starts each update at zero, and so
     ends it as the change to make, or still at zero if the update was dropped.
     """
 
-    def __init__(self, weight: Tensor) -> None:
-        self._weight = weight
-        outputs, inputs, height, width = weight.shape
-        self.change = weight.new_zeros(outputs, height * width, inputs)
-        self.gradient = torch.zeros_like(self.change)
-        sizes = {axis: size for axis, size in enumerate(self.change.shape) if size <= WIDEST}
-        self._bases = {axis: torch.eye(size, device=weight.device) for axis, size in sizes.items()}
+    GAIN: ClassVar[float]  # its learning rate, relative to that of the weights that are not rotated
+
+    def __init__(self, weight: Tensor, shape: Sequence[int], axes: Iterable[int]) -> None:
+        """`axes` are those of `shape`, which is how the weight is seen."""
+        self._bases = {axis: torch.eye(shape[axis], device=weight.device) for axis in axes}
         self.covariances = {axis: torch.zeros_like(basis) for axis, basis in self._bases.items()}
-        self.rotation_flops = 2 * weight.numel() * sum(sizes.values())
-        self.renewal_flops = 2 * (self.rotation_flops + sum(size**3 for size in sizes.values()))
+        self.attach(weight, shape)
+
+    def attach(self, weight: Tensor, shape: Sequence[int]) -> None:
+        self._weight, self.change = weight, weight.new_zeros(shape)
+        self.gradient = torch.zeros_like(self.change)
+        sizes = [*map(len, self._bases.values())]
+        self.rotation_flops = 2 * weight.numel() * sum(sizes)
+        self.renewal_flops = 2 * (self.rotation_flops + sum(size**3 for size in sizes))
 
     @property
     def nbytes(self) -> int:
@@ -55,7 +59,7 @@ class RotatedWeight:
 
     def apply_change(self) -> None:
         change = rotate(self.change, {axis: basis.T for axis, basis in self._bases.items()})
-        self._weight.detach().add_(self._like_weight(change), alpha=GAIN)
+        self._weight.detach().add_(self._like_weight(change), alpha=self.GAIN)
         self.change.zero_()
 
     def sample_covariances(self) -> None:
@@ -84,15 +88,56 @@ class RotatedWeight:
                 tensor.copy_(state[axis][name])
 
     def _like_weight(self, tensor: Tensor) -> Tensor:
+        return tensor
+
+
+class Kernel(RotatedWeight):
+    """A convolution's weight, seen as [outputs, taps, inputs]."""
+
+    GAIN = 2
+
+    def __init__(self, weight: Tensor) -> None:
+        outputs, inputs, height, width = weight.shape
+        shape = outputs, height * width, inputs
+        super().__init__(weight, shape, (axis for axis, size in enumerate(shape) if size <= WIDEST))
+
+    def _like_weight(self, tensor: Tensor) -> Tensor:
         return torch.unflatten(tensor, 1, self._weight.shape[2:]).permute(0, 3, 1, 2)
+
+
+class Head(RotatedWeight):
+    """Only the features are rotated, so each class keeps a row of its own, and rows can be added.
+
+    Features are all positive. Adam's step moves a whole row along their mean, which swings its
+    logit. Here the mean is just one coordinate, so the steps can be far longer.
+    """
+
+    GAIN = 10
+
+    def __init__(self, weight: Tensor) -> None:
+        super().__init__(weight, weight.shape, [1])
 
 
 class Soap:
     """The rotations around Adam's step, for some named weights. With none, it does nothing."""
 
-    def __init__(self, weights: Mapping[str, Tensor]) -> None:
-        self.weights = {name: RotatedWeight(weight) for name, weight in weights.items()}
-        self._rotation_flops = sum(weight.rotation_flops for weight in self.weights.values())
+    def __init__(self, weights: dict[str, RotatedWeight]) -> None:
+        self.weights = weights
+
+    @classmethod
+    def of(cls, network: nn.Module) -> Self:
+        """Rotates the convolutions and the head, if they are trained."""
+        return cls(
+            {
+                name: Head(weight) if name == HEAD else Kernel(weight)
+                for name, weight in network.named_parameters()
+                if weight.requires_grad and (weight.ndim == 4 or name == HEAD)
+            }
+        )
+
+    @property
+    def _rotation_flops(self) -> int:
+        return sum(weight.rotation_flops for weight in self.weights.values())
 
     @property
     def mean_flops(self) -> float:
@@ -124,8 +169,8 @@ class Soap:
         return {name: weight.state() for name, weight in self.weights.items()}
 
     def restore(self, state: State) -> None:
-        for name, weight in self.weights.items():
-            weight.restore(state[name])
+        for name in state:  # Older checkpoints lack the head.
+            self.weights[name].restore(state[name])
 
     def _sample_covariances(self) -> None:
         for weight in self.weights.values():
@@ -138,10 +183,6 @@ class Soap:
             new = {axis: next(bases) for axis in weight.covariances}
             weight.change_bases(new, optimizer.state[weight.change])
         return sum(weight.renewal_flops for weight in trained)
-
-
-def convolutions(network: nn.Module) -> dict[str, Tensor]:
-    return {name: w for name, w in network.named_parameters() if w.ndim == 4 and w.requires_grad}
 
 
 def eigenvectors(matrices: list[Tensor]) -> list[Tensor]:

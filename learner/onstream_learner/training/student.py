@@ -47,15 +47,13 @@ class Student:
         self.served = copy.deepcopy(self.network) if settings.average_over > 1 else self.network
         self.rate = torch.tensor(settings.learning_rate, device=settings.device)
         optimizer = OPTIMIZERS[settings.optimizer]
-        uses_soap = settings.optimizer == "soap"
-        gains = [soap.HEAD_GAIN if uses_soap else 1, settings.backbone_rate]
         # Each group costs a kernel at every step, so the head and the backbone may share one.
         groups = [
             {"params": [], "gain": gain, "lr": self.rate if gain == 1 else self.rate.clone()}
-            for gain in dict.fromkeys(gains)
+            for gain in dict.fromkeys([1, settings.backbone_rate])
         ]
         self.optimizer = optimizer(groups, lr=self.rate, fused=True)
-        self._soap = soap.Soap(soap.convolutions(self.network) if uses_soap else {})
+        self._soap = soap.Soap.of(self.network) if settings.optimizer == "soap" else soap.Soap({})
         self.graphs = Graphs()
         self._one = torch.ones((), device=settings.device)
         # A fused optimiser skips its step when this flag is set, as a gradient scaler would set it.
@@ -202,11 +200,15 @@ class Student:
                 grown = torch.cat([head.get_parameter(name).detach(), fresh])
                 setattr(head, name, nn.Parameter(grown, old.requires_grad))
                 head.out_features = rows
-            self.optimizer.state[self.network.head.get_parameter(name)] = {
-                key: with_rows(value, rows) if value.ndim else value
-                for key, value in self.optimizer.state.pop(old, {}).items()
-            }
+        if rotated := self._soap.weights.get(soap.HEAD):
+            rotated.attach(self.network.head.weight, self.network.head.weight.shape)
+        before = self._trained
         self._list_weights()
+        for name in "head.weight", "head.bias":
+            self.optimizer.state[self._trained[name]] = {
+                key: with_rows(value, rows) if value.ndim else value
+                for key, value in self.optimizer.state.pop(before[name], {}).items()
+            }
         self.graphs.clear()
 
     def _in_float32(self) -> torch.autocast:

@@ -19,8 +19,8 @@ class Trial:
     def __init__(self, *shape):
         torch.manual_seed(0)
         self.weight = nn.Parameter(torch.zeros(shape))
-        self.soap, self.updates = soap.Soap({"weight": self.weight}), 0
-        self.rotated = self.soap.weights["weight"]
+        self.rotated = (soap.Kernel if len(shape) == 4 else soap.Head)(self.weight)
+        self.soap, self.updates = soap.Soap({"weight": self.rotated}), 0
         self.adam = torch.optim.Adam([self.rotated.change], 0.01, soap.BETAS)
 
     def step(self, gradient):
@@ -52,7 +52,7 @@ def test_a_step_is_adam_s_in_the_rotated_coordinates():
     seen = flat(gradient) @ basis
     mean = trial.moment("exp_avg").lerp(seen, 0.1) / (1 - 0.9**13)
     square = trial.moment("exp_avg_sq").lerp(seen**2, 0.01) / (1 - 0.99**13)
-    expected = basis @ (-0.01 * soap.GAIN * mean / square.sqrt())
+    expected = basis @ (-0.01 * soap.Kernel.GAIN * mean / square.sqrt())
     torch.testing.assert_close(flat(trial.step(gradient)), expected)
 
 
@@ -69,14 +69,33 @@ def test_a_faint_steady_direction_is_followed_beside_a_loud_noisy_one():
     loud, faint = torch.tensor([[1.0, 1.0], [1.0, -1.0]]).view(2, 1, 2, 1, 1) / 2**0.5
     for _ in range(500):
         change = trial.step(30 * torch.randn(()) * loud + faint)
-    assert -(change * faint).sum() > 0.3 * 0.01 * soap.GAIN  # Adam's step would be 0.05 of it.
+    full_step = 0.01 * soap.Kernel.GAIN
+    assert -(change * faint).sum() > 0.3 * full_step  # Adam's step would be 0.05 of it.
 
 
 def test_an_axis_that_is_too_long_is_left_as_it_is():
     trial = Trial(soap.WIDEST + 1, 2, 1, 1)
     gradient = torch.randn(soap.WIDEST + 1, 2, 1, 1)
-    torch.testing.assert_close(trial.step(gradient), -0.01 * soap.GAIN * gradient.sign())
+    torch.testing.assert_close(trial.step(gradient), -0.01 * soap.Kernel.GAIN * gradient.sign())
     assert [*trial.rotated.state()] == ["1", "2"]
+
+
+def test_the_head_s_step_for_one_class_moves_no_other():
+    trial, only_first = Trial(3, 5), torch.tensor([[1.0], [0], [0]])
+    for _ in range(12):
+        change = trial.step(torch.rand(3, 5) * only_first)
+    assert trial.basis().diag().abs().max() < 0.9
+    assert change.any(1).tolist() == [True, False, False]
+
+
+def test_the_head_is_still_trained_after_it_has_grown():
+    method = support.learner(support.records(48)).method
+    for _ in range(14):
+        method.student.add_class()
+    before = method.student.network.head.weight.detach().clone()
+    method.update()
+    assert len(before) == 32
+    assert (method.student.network.head.weight != before)[:3].all()
 
 
 def test_dropped_updates_spoil_no_basis(monkeypatch):

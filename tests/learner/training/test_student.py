@@ -25,7 +25,7 @@ def test_bfloat16_gives_nearly_the_losses_of_float32(method, device):
 
 
 def test_growing_the_head_keeps_its_weights_and_optimiser_state():
-    student = support.learner(support.records(20)).method.student
+    student = support.learner(support.records(20), optimizer="adam").method.student
     weight, served = student.network.head.weight, student.served.head.weight
     moments = dict(student.optimizer.state[weight])
     assert moments["exp_avg"][:3].any()
