@@ -1,6 +1,6 @@
 """Preset `pretrained` on real photos: its accuracy, its verdicts, and the review queue.
 
-The three tables share what is dear: each set is taught once, and its test photos encoded once.
+The tables share what is dear: each set is taught once, and its test photos encoded once.
 """
 
 from collections.abc import Iterator
@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from threadpoolctl import threadpool_limits
 
 from harness import Bench, Table
-from suite.photos import review, trust
+from suite.photos import new_class, review, trust
 from suite.photos.taught import Taught
 
-TABLES = "accuracy", "trust", "review"
+TABLES = "accuracy", "new-class", "trust", "review"
 
 
 def measure(bench: Bench) -> Iterator[Table]:
@@ -24,5 +24,6 @@ def measure(bench: Bench) -> Iterator[Table]:
     }
     cells = [(name, *(f"{share:.1%}" for share in row)) for name, row in rows.items()]
     yield Table("accuracy", ("Accuracy", *sets), cells)
+    yield new_class.table(sets)
     yield trust.table(bench, sets)
     yield review.table(sets)

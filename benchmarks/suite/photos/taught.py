@@ -35,6 +35,11 @@ class Taught:
         self.model = snapshot_of(self.state).model
         pixels = [images.decode(photo.file, self.model.size, Limits()) for photo in self.test]
         self.features = self.model.run(np.stack(pixels)).features
+        learner = onstream.Learner.load(self.state, device="cpu")._core
+        kept, rows, _ = learner.method.kept()
+        self.blocks = [*learner.method.feature_blocks]
+        self.train_features = np.array(kept, np.float32)
+        self.train_labels = np.array(learner.classes)[rows]
 
     @contextmanager
     def copy(self) -> Iterator[tuple[Service, Path]]:
@@ -49,9 +54,7 @@ class Taught:
 
     def probe(self, blocks: int | None = None) -> float:
         """The accuracy of an offline classifier on the first blocks of the learner's features."""
-        learner = onstream.Learner.load(self.state, device="cpu")._core
-        features, rows, _ = learner.method.kept()
-        width = sum(learner.method.feature_blocks[:blocks])
+        width = sum(self.blocks[:blocks])
         probe = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000))
-        probe.fit(np.array(features, np.float32)[:, :width], np.array(learner.classes)[rows])
+        probe.fit(self.train_features[:, :width], self.train_labels)
         return float(probe.score(self.features[:, :width], self.truth))

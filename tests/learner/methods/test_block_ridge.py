@@ -88,6 +88,16 @@ def test_one_photo_starts_a_new_class_but_a_mistyped_one_takes_few_answers(monke
     assert mistyped < 0.8 * share_of_answers(0)
 
 
+def test_the_boost_of_three_samples_costs_the_other_classes_under_three_points():
+    labels, truth = [*np.arange(120) % 4, 4, 4, 4], np.arange(800) % 4
+
+    def accuracy(count, seed):
+        sums = fitted(draw(labels, seed)[:count], labels[:count])
+        return np.mean(scores(sums, draw(truth, seed=99)).argmax(1) == truth)
+
+    assert np.mean([accuracy(120, seed) - accuracy(123, seed) for seed in range(10)]) < 0.03
+
+
 @pytest.mark.parametrize("labels", [[0], [0, 0], [0, 1], [0, 1, 1], [0, 1] * 3000], ids=len)
 def test_copies_of_the_same_images_are_told_apart(labels):
     points = draw(labels, noise=0)
