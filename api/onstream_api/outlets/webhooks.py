@@ -32,7 +32,7 @@ class Change(NamedTuple):
 
 
 class Webhook:
-    """A change is tried until it is taken. Only one that is outdated is ever dropped."""
+    """A change is tried until it is taken, or the API stops. A full queue drops an outdated one."""
 
     def __init__(self, name: str, url: str, key: bytes) -> None:
         self.name, self._url, self._key = name, url, key
