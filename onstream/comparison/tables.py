@@ -33,12 +33,12 @@ def grid(lines: list[RowSummary]) -> list[list[str]]:
     keys = [*lines[0].scores]
     cells: dict[str, list[str]] = {"": [line.row for line in lines]}
     for key in keys:
-        cells[NAMES[key]] = [_format_score(line.scores[key]) for line in lines]
+        cells[NAMES[key]] = [format_score(line.scores[key]) for line in lines]
         cells[f"Paper's {NAMES[key]}"] = [
             f"{line.paper[key]:.1f}" if line.paper else "" for line in lines
         ]
     for key in PAIRED:
-        cells[f"Δ {NAMES[key]}"] = [_format_score(line.differences.get(key), "+") for line in lines]
+        cells[f"Δ {NAMES[key]}"] = [format_score(line.differences.get(key), "+") for line in lines]
     for key, (header, unit) in COSTS.items():
         cells[header] = [
             _format_amount(line.costs[key] / unit) if key in line.costs else "" for line in lines
@@ -129,7 +129,7 @@ FILES: dict[str, Callable[[Summary], str]] = {
 }
 
 
-def _format_score(score: MeanStd | None, sign: str = "") -> str:
+def format_score(score: MeanStd | None, sign: str = "") -> str:
     if score is None:
         return ""
     deviation = "" if score.deviation is None else f" ± {score.deviation:.1f}"
