@@ -20,16 +20,18 @@ from onstream_learner.persistence.folder import safe_name
 from onstream_learner.resolving import resolve
 
 TABLES = ("leads", "cifar")
-SEEDS = (1,)
+SEEDS = 1, 2, 3
 COMMON: Json = {"preset": "cpu", "device": "cpu", "eval_every": 5000}
+CLASSES = {"cifar10": 10, "cifar100": 100}
 STREAMS: dict[str, Json] = {
     "Gaussian CIFAR-10": {"data": "cifar10", "stream": "gaussian", "memory": 500},
     "Periodic CIFAR-10": {"data": "cifar10", "stream": "periodic", "memory": 500},
     "Gaussian CIFAR-100": {"data": "cifar100", "stream": "gaussian", "memory": 2000},
     "Periodic CIFAR-100": {"data": "cifar100", "stream": "periodic", "memory": 2000},
 }
-# What helped the default on validation images, and helps `sdp` too. Its head learns thrice as fast.
-TUNED = {"average_over": 100, "label_smoothing": 0.1, "learning_rate": 3e-3, "backbone_rate": 0.333}
+# What helped the default on validation images, and helps `sdp` too. Its backbone keeps its rate.
+# Its head did best at 10 to 30 times that.
+TUNED = {"average_over": 400, "label_smoothing": 0.1, "learning_rate": 0.02, "backbone_rate": 0.05}
 LEARNERS: dict[str, Json] = {"ucl-sdp": {}, "sdp": {"method": "sdp", **TUNED}}
 
 
@@ -68,9 +70,10 @@ def at_equal_cost(default: Json, changes: Json) -> Json:
 
 
 def total_bytes(values: Json) -> int:
-    """Counted after an update, when the optimiser has its state."""
-    method = build_method(resolve(values | {"updates_per_sample": 1}))
-    method.learn(np.zeros((32, 32, 3), np.uint8), 0, 0)
+    """Counted when the head has every class, and the optimiser has its state."""
+    method = build_method(resolve(values))
+    for row in range(CLASSES[values["data"]]):
+        method.learn(np.zeros((32, 32, 3), np.uint8), row, row)
     return method.total_bytes
 
 

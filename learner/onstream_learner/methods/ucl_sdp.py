@@ -30,5 +30,5 @@ class UCLSDP(SDP):
             "confidence_every": 4,
             "adjust_logits": True,
             "label_smoothing": 0.1,
-            "average_over": 200,
+            "average_over": 400,
         }
