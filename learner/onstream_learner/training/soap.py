@@ -18,6 +18,7 @@ from onstream_learner.training.graph import Graphs
 HEAD = "head.weight"
 BETAS = (0.9, 0.99)  # for Adam: a short second moment recovers quickly from a change of basis
 WIDEST = 256  # Rotating a convolution's longer axis would cost as much as the network does.
+WIDEST_HEAD = 512  # Finding a basis takes the cube of this.
 COVARIANCE_EVERY = 5  # updates between two samples of the covariances
 COVARIANCE_SPAN = 50  # samples in their moving average
 RENEW_EVERY, FIRST_RENEWALS = 100, (10, 30)  # the updates after which the bases are renewed
@@ -127,13 +128,13 @@ class Soap:
     @classmethod
     def of(cls, network: nn.Module) -> Self:
         """Rotates the convolutions and the head, if they are trained."""
-        return cls(
-            {
-                name: Head(weight) if name == HEAD else Kernel(weight)
-                for name, weight in network.named_parameters()
-                if weight.requires_grad and (weight.ndim == 4 or name == HEAD)
-            }
-        )
+        weights: dict[str, RotatedWeight] = {}
+        for name, weight in network.named_parameters():
+            if weight.requires_grad and weight.ndim == 4:
+                weights[name] = Kernel(weight)
+            elif weight.requires_grad and name == HEAD and weight.shape[1] <= WIDEST_HEAD:
+                weights[name] = Head(weight)
+        return cls(weights)
 
     @property
     def _rotation_flops(self) -> int:

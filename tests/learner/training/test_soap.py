@@ -88,6 +88,12 @@ def test_the_head_s_step_for_one_class_moves_no_other():
     assert change.any(1).tolist() == [True, False, False]
 
 
+@pytest.mark.parametrize(("features", "rotated"), [(512, ["head.weight"]), (2048, [])])
+def test_a_head_on_very_many_features_gets_plain_adam(features, rotated):
+    network = nn.ModuleDict({"head": nn.Linear(features, 3)})
+    assert [*soap.Soap.of(network).weights] == rotated
+
+
 def test_the_head_is_still_trained_after_it_has_grown():
     method = support.learner(support.records(48)).method
     for _ in range(14):
