@@ -91,7 +91,7 @@ def _check_url(url: str, flag: str, scheme: str) -> None:
             return
     raise SettingError(
         f"{flag} takes {scheme}://USER:PASSWORD@HOST:PORT/PATH or {scheme}s://, where only HOST is "
-        "needed. In a password, write @ / ? # as %40 %2F %3F %23"
+        "needed. In a password, write @ / ? # % as %40 %2F %3F %23 %25"
     )
 
 

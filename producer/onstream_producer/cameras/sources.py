@@ -108,7 +108,7 @@ def _stream(url: str, number: int) -> Source:
     if not host or "@" in "".join(path):
         raise SettingError(
             f"camera {number}'s URL is not SCHEME://USER:PASSWORD@HOST:PORT/PATH. "
-            "In a password, write @ / ? # as %40 %2F %3F %23"
+            "In a password, write @ / ? # % as %40 %2F %3F %23 %25"
         )
     fingerprint = fingerprint.replace(":", "").lower()  # Browsers and OpenSSL show it as AB:CD:…
     source = Source(host, "stream", f"{scheme.lower()}://{rest}", fingerprint or None)
