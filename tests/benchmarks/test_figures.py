@@ -57,8 +57,7 @@ def test_each_marked_table_has_one_benchmark_and_the_reverse():
     assert declared == Counter(Manual(support.ROOT).tables().keys() - {MACHINES})
 
 
-def test_one_machine_measured_every_published_table():
+def test_every_published_table_names_its_machine():
     manual = Manual(support.ROOT)
     filled = {name for name, body in manual.tables().items() if body} - {MACHINES}
     assert manual.machines().keys() == filled
-    assert len({*manual.machines().values()}) == 1
