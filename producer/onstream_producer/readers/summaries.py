@@ -36,7 +36,7 @@ def describe(
 def warn_of_odd_classes(trained: set[str], classes: set[str], root: Path) -> None:
     untrained = sorted(classes - trained)
     tests = [path for path in root.glob("*") if splits.of_folder(path.name) is Split.TEST]
-    has_all = tests and all((tests[0] / name).is_dir() for name in classes)
+    has_all = tests and classes <= {folder.name for folder in tests[0].glob("*")}
     if len(trained) == 1 and untrained and has_all:
         log.warning(
             "only %r has training images, as in data for anomaly detection, so that will be every "
