@@ -1,5 +1,6 @@
 """Several classifiers in one deployment."""
 
+import os
 import re
 import shutil
 
@@ -79,7 +80,9 @@ def test_a_deleted_one_leaves_nothing_and_its_name_is_free_at_once(
         home.add_classifier("door")
         teach(home, "door", red="shut")
         assert wait_for(lambda: home.read("/classifiers/door/status")["classes"]) == ["shut"]
-        wait_for(lambda: not [*tmp_path.rglob(f"*{prefix.rpartition('.')[2]}*")])
+        # Unlike `rglob`, `walk` passes over a folder that is deleted while it looks.
+        name = prefix.rpartition(".")[2]
+        wait_for(lambda: not any(name in str(listing) for listing in os.walk(tmp_path)))
         if request.node.get_closest_marker("postgres"):
             assert library.database.rename_schema() is None
         if request.node.get_closest_marker("kafka"):

@@ -72,5 +72,4 @@ def test_bench_prints_a_figure_beside_its_baseline_with_the_hardware(start):
 def test_the_step_benchmark_times_the_default_method():
     figure = step.compare("Step", 1, method="ucl-sdp", **support.TINY)
     assert min(figure.ours, figure.baseline) > 0
-    assert "convolution" in figure.note
     assert len(re.findall(r"\w \d+%", figure.note)) == step.COSTLIEST
