@@ -69,7 +69,9 @@ def test_bench_prints_a_figure_beside_its_baseline_with_the_hardware(start):
 
 
 @pytest.mark.slow
-def test_the_step_benchmark_times_the_default_method():
+def test_the_step_benchmark_times_the_default_method(monkeypatch):
     figure = step.compare("Step", 1, method="ucl-sdp", **support.TINY)
     assert min(figure.ours, figure.baseline) > 0
     assert len(re.findall(r"\w \d+%", figure.note)) == step.COSTLIEST
+    monkeypatch.setattr(step, "COSTLIEST", 1000)  # Which few cost most depends on the load.
+    assert "convolution" in step.compare("Step", 1, method="ucl-sdp", **support.TINY).note

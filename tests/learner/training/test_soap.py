@@ -94,10 +94,15 @@ def test_a_head_on_very_many_features_gets_plain_adam(features, rotated):
     assert [*soap.Soap.of(network).weights] == rotated
 
 
-def test_the_head_is_still_trained_after_it_has_grown():
+def test_a_grown_head_keeps_its_moments_and_is_still_trained():
     method = support.learner(support.records(48)).method
+    old = dict(method.student.state()["optimizer"][soap.HEAD])
     for _ in range(14):
         method.student.add_class()
+    grown = method.student.state()["optimizer"][soap.HEAD]
+    assert old["exp_avg"][:3].any()
+    assert torch.equal(grown["exp_avg"][:16], old["exp_avg"])
+    assert grown["step"] == old["step"]
     before = method.student.network.head.weight.detach().clone()
     method.update()
     assert len(before) == 32
