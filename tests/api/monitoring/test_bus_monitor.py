@@ -40,6 +40,18 @@ def test_an_idle_learner_is_alive_while_it_renews_its_claim(api):
     assert [alive(0, True), alive(60, True), alive(0, False)] == [True, False, False]
 
 
+def test_a_bus_that_is_slow_to_answer_is_alive_and_takes_writes(api, monkeypatch):
+    replies, now = [], time.monotonic
+
+    def take_a_minute(bus):
+        monkeypatch.setattr(time, "monotonic", lambda: now() + 60)
+        replies.extend([api.get("/status"), api.post("/learn?label=a", content=BLUE)])
+
+    monkeypatch.setattr(api.context.monitor.lag_counter, "poll", take_a_minute)
+    api.poll()
+    assert (replies[0].json()["bus_alive"], replies[1].status_code) == (True, 202)
+
+
 def test_a_bus_on_a_full_disk_is_not_alive_but_its_reports_and_models_are_read(
     api, model, monkeypatch, caplog
 ):
