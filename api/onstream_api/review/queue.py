@@ -131,7 +131,8 @@ class ReviewQueue:
             with suppress(LibraryError):
                 if self._intake.unread() <= MAX_UNREAD:
                     for _ in range(MAX_UNREAD // BATCH):
-                        self._intake.take_predictions()
+                        if not self._intake.take_predictions():
+                            break
                 self._intake.save([name])
             frame = self._intake.frames.find(name, time.time())
         with suppress(LibraryError):
