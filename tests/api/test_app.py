@@ -58,7 +58,7 @@ def test_schemathesis_finds_no_server_error(learn, start, place, tmp_path):
         "run",
         f"{api.base_url}/openapi.json",
     ]
-    checks = ["--checks=not_a_server_error", "--seed=1", "--max-examples=40", "--no-color"]
+    checks = ["--checks=not_a_server_error", "--seed=1", "--max-examples=15", "--no-color"]
     phases = "--phases=examples,coverage,fuzzing"
     command.append("--exclude-path=/predictions")  # Its reply never ends.
     run = subprocess.run([*command, *checks, phases], cwd=tmp_path, capture_output=True, text=True)

@@ -1,11 +1,9 @@
 """The Compose stack on a folder of photos, and through the faults that it must survive alone."""
 
-import math
 import re
 import shutil
 from contextlib import suppress
 
-import httpx2
 import numpy as np
 import pytest
 
@@ -61,10 +59,9 @@ def test_real_photos_are_learned_once_watched_and_served(tmp_path_factory, tmp_p
         add_photos(photos, trashnet / "train" / name, 20)
     with Stack(tmp_path_factory, ONSTREAM_DATA=str(photos)) as stack:
         stack.up()
-        api = httpx2.Client(base_url=stack.api, trust_env=False, timeout=60)
 
         def answer(photo):
-            return api.post("/predict", content=photo.read_bytes()).json()
+            return stack.api.post("/predict", content=photo.read_bytes()).json()
 
         wait_for_samples(stack, 40)
         unseen = [p for name in classes for p in sorted((trashnet / "test" / name).iterdir())[:5]]
@@ -85,18 +82,12 @@ def test_real_photos_are_learned_once_watched_and_served(tmp_path_factory, tmp_p
 
 
 def empty_panels_with_no_reason(stack):
-    def has_data(target):
-        expr = target.expr.replace("$__rate_interval", "20s").replace("$classifier", "default")
-        query = {"query": expr}
-        reply = httpx2.get(f"{stack.prometheus}/api/v1/query", params=query, trust_env=False)
-        return any(math.isfinite(float(s["value"][1])) for s in reply.json()["data"]["result"])
-
     panels = [panel.build() for panel in (*dashboards.learning(), *dashboards.operations())]
     return [
         panel.title
         for panel in panels
         if panel.field_config.defaults.no_value == dashboards.NO_DATA
-        and not any(map(has_data, panel.targets))
+        and not any(stack.has_data(target.expr, "20s") for target in panel.targets)
     ]
 
 

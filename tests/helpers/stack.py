@@ -4,6 +4,7 @@ Commands, environments and configuration are the file's own. Only addresses and 
 """
 
 import json
+import math
 import os
 import re
 import shlex
@@ -15,13 +16,16 @@ import venv
 from functools import cache
 from pathlib import Path
 
+import httpx2
+
 import broker
-from commands import Command, wait_for
+from commands import TIMEOUT, Command, wait_for
 from local_kafka import free_ports
 from support import ROOT
 
 PLUGIN = ["docker", "compose", "version"]
 PORTS = (19092, 9092, 9093, 8000, 9090)
+NO_KEEP_ALIVE = httpx2.Limits(max_keepalive_connections=0)  # The servers are restarted.
 FOR_DOWNLOADS = re.compile(r"HF_(?!HOME).*|SSL_CERT_.*|.*_CA_BUNDLE|(?i:https_proxy)")
 
 
@@ -78,7 +82,13 @@ class Stack:
         self.programs = build_image(folders.getbasetemp() / "image")
         proxy, *ports = free_ports(1 + len(PORTS))
         self.ports = dict(zip(PORTS, ports, strict=True))
-        self.api, self.prometheus = (f"http://127.0.0.1:{self.ports[n]}" for n in (8000, 9090))
+        self.api_url, self.prometheus_url = (
+            f"http://127.0.0.1:{self.ports[n]}" for n in (8000, 9090)
+        )
+        self.api, self.prometheus = (
+            httpx2.Client(base_url=url, timeout=TIMEOUT, trust_env=False, limits=NO_KEEP_ALIVE)
+            for url in (self.api_url, self.prometheus_url)
+        )
         self.bus = {"bus": f"kafka://127.0.0.1:{self.ports[9092]}"}
         self._inherited = {k: v for k, v in os.environ.items() if FOR_DOWNLOADS.fullmatch(k)} | {
             "PATH": f"{self.programs}:{os.environ['PATH']}",
@@ -126,6 +136,12 @@ class Stack:
             self.start(name)
         for name in sorted({*names} - {"kafka", "producer"}):
             wait_for(lambda name=name: self.healthy(name))
+
+    def has_data(self, query, interval):
+        """Whether a dashboard's query gives a number, with its rates taken over `interval`."""
+        query = query.replace("$__rate_interval", interval).replace("$classifier", "default")
+        reply = self.prometheus.get("/api/v1/query", params={"query": query}).raise_for_status()
+        return any(math.isfinite(float(s["value"][1])) for s in reply.json()["data"]["result"])
 
     def _environment(self, name):
         given = self.services[name].get("environment", {})

@@ -279,7 +279,8 @@ def test_services_wait_for_a_broker_that_is_late_hangs_or_dies(
     shared, image = options(place | {"kafka_timeout": 3}), support.png("red", 999)
     serve = start("serve", "--port=0", *shared)
     learner = start("learn", "--until-end", *shared, *options(support.TINY))
-    producer = start("produce", "--data", colours, "--rate=4", *shared)
+    # So slow that the stream outlasts both outages, however long they take.
+    producer = start("produce", "--data", colours, "--rate=0.5", *shared)
     client = serve.client()
     assert status(client)["bus_alive"] is False
     learner.printed("The learner is waiting")
@@ -294,16 +295,21 @@ def test_services_wait_for_a_broker_that_is_late_hangs_or_dies(
             assert client.post("/learn?label=red", content=image).status_code == 503
             assert client.post("/predict", content=image).status_code == 200
             assert "\nonstream_bus_up 0" in client.get("/metrics").text
-            version = status(client)["model_version"]
+            before = status(client)
         finally:
             recovery()
-        wait_for(lambda: status(client)["bus_alive"] and status(client)["model_version"] > version)
+        wait_for(lambda: status(client)["samples_seen"] > before["samples_seen"] + 2)
+        wait_for(lambda: status(client)["model_version"] > before["model_version"])
+        wait_for(lambda: status(client)["bus_alive"])
 
     signal_broker = kafka.process.send_signal
     survive(lambda: signal_broker(signal.SIGSTOP), lambda: signal_broker(signal.SIGCONT))
     survive(kafka.kill, kafka.start)
+    producer.terminate()
+    assert producer.finish() == 130
+    the_rest = start("produce", "--data", colours, *shared)
     run = start("run", "--data", colours, "--out=out", *options(support.TINY))
-    assert producer.finish() == learner.finish() == run.finish() == 0
+    assert the_rest.finish() == learner.finish() == run.finish() == 0
     direct, by_bus = (
         json.loads((tmp_path / f / "result.json").read_text()) for f in ("out", "state")
     )
