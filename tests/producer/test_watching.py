@@ -452,3 +452,14 @@ def test_nothing_is_unlearned_because_the_whole_folder_has_gone(folder, bus, whi
         (folder.root / "red" / "b.png").unlink()
         wait_for(lambda: corrections(bus))
     assert corrections(bus) == [("red/b.png", None)]
+
+
+def test_a_photo_that_comes_after_its_folder_has_gone_waits_for_a_scan(folder, monkeypatch):
+    """If it were sent first, the others would seem to have been deleted one by one."""
+    monkeypatch.setattr(polling, "MIN_PAUSE_SECONDS", 600)
+    folder.put("red/1.png")
+    find = finder.PhotoFinder(folder.root, StreamSettings(data=str(folder.root))).find
+    assert find([]).complete
+    assert [photo.name for photo in find([folder.put("red/2.png")]).photos] == ["red/2.png"]
+    shutil.rmtree(folder.root)
+    assert find([folder.put("red/3.png")]).photos == []
