@@ -7,6 +7,7 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection, wait
 from typing import NamedTuple
 
@@ -51,13 +52,14 @@ class ChildProcess:
         receiver, sender = context.Pipe(duplex=False)
         lifeline, self._lifeline = context.Pipe(duplex=False)
         self._process = context.Process(target=_run_in_child, args=(target, sender, lifeline))
-        # Ctrl-C reaches the whole process group. The child inherits this setting and ignores it,
+        # Ctrl-C reaches the whole process group. The child inherits this mask and never sees it,
         # so that the parent can stop its children in order.
-        handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+        resource_tracker.ensure_running()  # Starting it would lift the mask.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
         try:
             self._process.start()
         finally:
-            signal.signal(signal.SIGINT, handler)
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         sender.close()
         lifeline.close()
         self._listener = threading.Thread(target=self._listen, args=(receiver,), daemon=True)
@@ -107,7 +109,6 @@ class ChildProcess:
 
 def _run_in_child(target: Target, sender: Connection, lifeline: Connection) -> None:
     stop, sending = stop_on_signals(), threading.Lock()
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
 
     def send_to_parent(message: Report | Headline | OnstreamError | str) -> None:
         with sending, suppress(BrokenPipeError):

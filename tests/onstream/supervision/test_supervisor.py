@@ -1,9 +1,12 @@
 """When a child process is restarted, and when the supervisor gives up."""
 
 import multiprocessing
+import os
+import signal
 import threading
 from functools import partial
 from itertools import pairwise
+from multiprocessing.process import BaseProcess
 
 import pytest
 
@@ -84,3 +87,20 @@ def test_a_child_is_asked_to_stop_without_a_signal(tmp_path):
         service = supervisor.start_process("learner", partial(save_on_stopping, tmp_path / "state"))
         supervisor.wait_until(lambda: service.report)
     assert (tmp_path / "state").read_text() == "saved"
+
+
+def test_ctrl_c_as_a_child_starts_reaches_the_parent_and_not_the_child(starts, monkeypatch, caplog):
+    start, heard = BaseProcess.start, []
+
+    def start_under_ctrl_c(process):
+        start(process)
+        os.kill(process.pid, signal.SIGINT)
+        signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(BaseProcess, "start", start_under_ctrl_c)
+    handler = signal.signal(signal.SIGINT, lambda number, _: heard.append(number))
+    try:
+        supervise(starts, [])
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    assert (heard, caplog.messages) == ([signal.SIGINT], [])
