@@ -11,7 +11,7 @@ MAX_RETENTION_USED = 0.95
 
 
 class WriteGate:
-    """Refuses a write at once if it would wait for a timeout, or push out unread samples."""
+    """Refuses a write at once in an outage, or if it would push out unread samples."""
 
     def __init__(self, bus: Bus, monitor: BusMonitor) -> None:
         self._bus, self._monitor = bus, monitor

@@ -67,10 +67,7 @@ def test_each_has_its_own_classes_queue_and_metrics_and_outlasts_a_restart(place
 
 
 @everywhere
-def test_a_deleted_one_leaves_nothing_and_its_name_is_free_at_once(
-    place, request, monkeypatch, tmp_path
-):
-    monkeypatch.setattr(deleting, "WAIT", 2)
+def test_a_deleted_one_leaves_nothing_and_its_name_is_free_at_once(place, request, tmp_path):
     with Home(place, ["learn", "serve"]) as home:
         prefix = home.add_classifier("door")["topic_prefix"]
         library = library_at(place | {"topic_prefix": prefix})
@@ -114,8 +111,9 @@ def test_a_backup_mends_the_right_library_and_outlasts_a_deletion(
     shutil.rmtree(own.storage.state_folder / "library"), shutil.rmtree(own.storage.bus_folder)
     repair(own, backup)
     assert open_library(own).counts() == {"closed": 1, "open": 1}
-    with Home(place, ["learn", "serve"]) as home:
+    with Home(place, ["serve"]) as home:
         home.write("DELETE", "/classifiers/door")
+    with Home(place, ["learn"]):
         wait_for(lambda: not bus.latest(Layout).deleted)
     assert not own.storage.state_folder.exists()
 

@@ -112,7 +112,7 @@ def state(slim, classes):
         assert ask()["label"] == normal
         assert "abnormality" in ask()
         wait_for(lambda: any(sensor["label"] for sensor in client.get("/sensors").json()))
-        wait_for(lambda: any(topic.endswith("/state") for _, topic, _ in broker.heard))
+        wait_for(lambda: any(topic.endswith("/state") for topic, _ in broker.heard))
 
         client.post("/classifiers", json={"name": "other"}).raise_for_status()
         taught = {"params": {"label": "new", "split": "train"}, "content": asked[0].read_bytes()}

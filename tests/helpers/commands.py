@@ -1,5 +1,6 @@
 """Runs the real commands as separate processes."""
 
+import os
 import re
 import signal
 import sys
@@ -69,8 +70,8 @@ class Command(psutil.Popen):
         return sorted(found, key=lambda child: (child.create_time(), child.pid))
 
     def ctrl_c(self):
-        for process in [self, *self.children()]:
-            process.send_signal(signal.SIGINT)
+        with suppress(ProcessLookupError):
+            os.killpg(self.pid, signal.SIGINT)
 
     def finish(self):
         """Wait until the command and its children have ended, and return its exit status."""

@@ -7,7 +7,6 @@ import shutil
 import socket
 import subprocess
 import threading
-import time
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -47,7 +46,7 @@ class Mosquitto:
             f"certfile {folder}/key\nkeyfile {folder}/key\n"
         )
         self.process, self._listener = None, None
-        self.heard = []  # the time, topic and payload of each message, oldest first
+        self.heard = []  # the topic and payload of each message, oldest first
 
     def __enter__(self):
         program = [shutil.which("mosquitto") or "/usr/sbin/mosquitto"]
@@ -66,23 +65,23 @@ class Mosquitto:
         self.__enter__()
 
     def payloads(self, topic):
-        return [payload for _, its_topic, payload in self.heard if its_topic == topic]
+        return [payload for its_topic, payload in self.heard if its_topic == topic]
 
     def retained(self):
         """What a new subscriber gets."""
         client = self._subscribe(found := [])
         client.publish("end", b"")
-        wait_for(lambda: "end" in (topic for _, topic, _ in found))
+        wait_for(lambda: "end" in (topic for topic, _ in found))
         client.disconnect()
         client.loop_stop()
-        return {topic: payload for _, topic, payload in found if topic != "end"}
+        return {topic: payload for topic, payload in found if topic != "end"}
 
     def publish(self, topic, payload):
         self._listener.publish(topic, payload)
 
     def _subscribe(self, heard):
         client, subscribed = Client(CallbackAPIVersion.VERSION2), queue.Queue()
-        client.on_message = lambda *a: heard.append((time.time(), a[2].topic, a[2].payload))
+        client.on_message = lambda *a: heard.append((a[2].topic, a[2].payload))
         client.on_subscribe = lambda *_: subscribed.put(True)
         client.connect("127.0.0.1", self.port)
         client.subscribe("#")

@@ -1,6 +1,7 @@
 """A learner whose checkpoints cannot be written says so through the API."""
 
 import threading
+from itertools import count
 
 import pytest
 
@@ -13,6 +14,8 @@ from onstream_core.wire.records import Record
 from onstream_learner import service
 from onstream_learner.config.service import LearnerConfig
 from onstream_learner.publishing import publisher
+
+SAVED_AT, FAILURES = "onstream_checkpoint_timestamp_seconds", "onstream_checkpoint_failures_total"
 
 
 @pytest.mark.usefixtures("in_step")
@@ -67,18 +70,22 @@ def test_up_on_a_disk_that_fills_reports_it_and_then_recovers(tmp_path, request)
         client = up.client()
         wait_for(lambda: status(client)["learner_alive"])
         assert teach(0).status_code == 202
-        saved_at = wait_for(lambda: metric("onstream_checkpoint_timestamp_seconds"))
-        assert teach(1).status_code == 202
-        disk.fill()
-        wait_for(lambda: metric("onstream_checkpoint_failures_total"))
+        for taught in count(1):  # A checkpoint may come between the sample and the filling.
+            saved_at = wait_for(lambda: metric(SAVED_AT))
+            assert teach(taught).status_code == 202
+            disk.fill()
+            wait_for(lambda before=saved_at: metric(FAILURES) or metric(SAVED_AT) > before)
+            if metric(FAILURES):
+                break
+            disk.free()
         wait_for(lambda: metric("onstream_bus_up") == 0)
-        assert (metric("onstream_learner_up"), teach(2).status_code) == (1, 503)
+        assert (metric("onstream_learner_up"), teach(taught + 1).status_code) == (1, 503)
         assert client.post("/predict", content=support.png("red")).status_code == 200
 
         disk.free()
         wait_for(lambda: metric("onstream_bus_up") == 1)
-        assert teach(2).status_code == 202
-        wait_for(lambda: metric("onstream_checkpoint_timestamp_seconds") > saved_at)
-        wait_for(lambda: status(client)["samples_seen"] == 3)
+        assert teach(taught + 1).status_code == 202
+        wait_for(lambda: metric(SAVED_AT) > saved_at)
+        wait_for(lambda: status(client)["samples_seen"] == taught + 2)
         up.ctrl_c()
         assert up.finish() == 0

@@ -291,7 +291,7 @@ def both_models_know_the_cat(terminals, python, _):
 def the_broker_hears_of_it(terminals, _, fixture):
     broker = fixture("mosquitto")
     wait_for(lambda: b"online" in broker.payloads("onstream/status"))
-    wait_for(lambda: any(topic.startswith("homeassistant/") for _, topic, _ in broker.heard))
+    wait_for(lambda: any(topic.startswith("homeassistant/") for topic, _ in broker.heard))
 
 
 @promised_by("docs/inspection.md")

@@ -36,6 +36,7 @@ def test_waiting_photos_and_merges_open_whole(start, tmp_path, commit, has_queue
 
     api = start(*up).client()
     wait_for(lambda: status(api)["samples"] == 4 and api.get("/feedback").json()["join_alive"])
+    wait_for(lambda: status(api)["learner_alive"])
     waiting = {
         name for item in api.get("/review").json() for name in (item["id"], *item["similar"])
     }

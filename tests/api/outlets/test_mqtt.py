@@ -6,9 +6,9 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
-from commands import options, wait_for
+from commands import TIMEOUT, options, wait_for
 from home import LEFT, SETTINGS, Home
-from onstream_api.outlets import mqtt
+from onstream_api.outlets import mirror, mqtt
 from onstream_api.outlets.mirror import Sensors
 from onstream_api.sensors.tracker import SensorStatus
 from onstream_api.settings import SensorSettings
@@ -44,6 +44,18 @@ def shows(broker, topic, payload):
     wait_for(lambda: broker.payloads(topic)[-1:] == [payload])
 
 
+def states_before_their_discovery(broker):
+    """Home Assistant drops a state that is not among its entity's options."""
+    known, early = {}, []
+    for topic, payload in broker.heard:
+        if topic.endswith("/config") and "options" in (config := json.loads(payload or "{}")):
+            known[config["state_topic"]] = {*config["options"], "unknown", "unavailable", ""}
+        elif topic in known and payload.decode() not in known[topic]:
+            early.append(payload)
+    assert known
+    return early
+
+
 def test_states_are_retained_sent_once_and_withdrawn_at_the_end(mosquitto):
     statuses = {"door": status("open", verdict="sure", picture=b"jpeg")}
     with publishing(statuses, mosquitto.url):
@@ -65,16 +77,17 @@ def test_states_are_retained_sent_once_and_withdrawn_at_the_end(mosquitto):
     assert mosquitto.retained()[DOOR] == b"unavailable"
 
 
-def test_a_new_class_is_discovered_before_its_first_state(mosquitto):
+def test_a_new_class_is_discovered_before_its_first_state(mosquitto, monkeypatch):
+    monkeypatch.setattr(mirror, "DISCOVERY_TAKES", TIMEOUT)
     with publishing(statuses := {"door": status("open")}, mosquitto.url):
         shows(mosquitto, "onstream/status", b"online")
         statuses["door"] = status("ajar", ("open", "closed", "ajar"))
+        config, *_ = wait_for(lambda: [sent for _, sent in mosquitto.heard if b"ajar" in sent])
+        assert json.loads(config)["options"] == ["ajar", "closed", "open"]
+        time.sleep(0.3)
+        assert mosquitto.payloads(DOOR) == [b"open"]
+        monkeypatch.setattr(mirror, "DISCOVERY_TAKES", 0)
         shows(mosquitto, DOOR, b"ajar")
-        (discovered, _, config), *_, (stated, _, _) = (
-            m for m in mosquitto.heard if b"ajar" in m[2]
-        )
-    assert json.loads(config)["options"] == ["ajar", "closed", "open"]
-    assert stated - discovered > 0.1
 
 
 def test_a_broker_that_was_away_gets_the_current_state(mosquitto, caplog):
@@ -182,7 +195,7 @@ def test_home_assistant_follows_a_sensor_through_restarts_of_each_side(
         start_up()
         becomes("open")
         assert "ERROR" not in assistant.output
-        assert "Ignoring invalid option" not in assistant.output
+        assert states_before_their_discovery(mosquitto) == []
 
         assistant.terminate()
         assistant.wait()

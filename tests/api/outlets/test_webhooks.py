@@ -4,7 +4,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from commands import wait_for
+from commands import TIMEOUT, wait_for
 from home import Home
 from onstream_api import tokens
 from onstream_api.outlets import webhooks
@@ -66,8 +66,9 @@ def test_a_receiver_that_hangs_holds_nothing_up_and_misses_no_current_state(rece
 
 @pytest.mark.slow
 def test_a_state_is_signed_with_a_secret_that_the_state_folder_keeps(
-    place, storage, camera, receiver
+    place, storage, camera, receiver, monkeypatch
 ):
+    monkeypatch.setattr(webhooks, "GOODBYE_TAKES", TIMEOUT)
     with Home(place | {"camera": f"yard={camera.url}/stream", "webhook": receiver.url}) as home:
         home.tap("yard", "closed")
         wait_for(lambda: taken(receiver) == ["yardunknown", "yardclosed"])

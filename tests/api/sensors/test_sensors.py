@@ -6,13 +6,14 @@ import pytest
 
 import support
 import videos
-from commands import wait_for
+from commands import TIMEOUT, wait_for
 from home import LEFT, RIGHT, Home, route
+from onstream_api.routes import cameras as camera_routes
 from onstream_api.sensors import cameras, state, tracker
 from onstream_core.errors import BusError
 from onstream_core.library.episodes import read_episodes
 from onstream_core.wire.messages import Topic
-from onstream_producer.cameras import publishing, reading, sensing
+from onstream_producer.cameras import decoding, publishing, reading, sensing
 
 pytestmark = pytest.mark.slow
 
@@ -20,9 +21,17 @@ pytestmark = pytest.mark.slow
 @pytest.fixture(autouse=True)
 def short_waits(monkeypatch):
     monkeypatch.setattr(state, "OUTAGE_HOLD", 0.2)
-    monkeypatch.setattr(cameras, "SILENT_AFTER", 3)
     monkeypatch.setattr(publishing, "HEARTBEAT_SECONDS", 0.2)
     monkeypatch.setattr(reading, "RECONNECT_SECONDS", 0.1)
+
+
+@pytest.fixture(autouse=True)
+def long_deadlines(monkeypatch):
+    """A busy machine must not pass for an outage. A test that waits for one lowers its deadline."""
+    monkeypatch.setattr(cameras, "SILENT_AFTER", TIMEOUT)
+    monkeypatch.setattr(camera_routes, "PICTURE_TAKES", TIMEOUT)
+    monkeypatch.setattr(decoding, "TIMEOUT", TIMEOUT)
+    monkeypatch.setattr(tracker, "LOST_AFTER", TIMEOUT)
 
 
 @pytest.fixture
@@ -79,7 +88,7 @@ def test_a_camera_alone_is_a_sensor_on_its_crop_and_a_still_scene_is_answered_ag
         assert [(c["name"], c["label"]) for c in home.read("/cameras")] == [("yard", None)]
 
 
-def test_a_dead_camera_or_reader_makes_its_sensors_unavailable(yard, camera):
+def test_a_dead_camera_or_reader_makes_its_sensors_unavailable(yard, camera, monkeypatch):
     with Home(yard) as home:
         closed_and_then_open(home, camera)
         camera.colour = None
@@ -92,6 +101,7 @@ def test_a_dead_camera_or_reader_makes_its_sensors_unavailable(yard, camera):
         home.wait_for_state("yard", "closed")
         assert home.delete("/cameras/yard").status_code == 409
         home.stop("cameras")
+        monkeypatch.setattr(cameras, "SILENT_AFTER", 1)
         assert "its reader is not running" in home.wait_for_state("yard", "unavailable")["error"]
         episodes = [each["state"] for each in home.read("/sensors/yard/episodes")]
         assert episodes[:4] == ["unavailable", "closed", "unavailable", "open"]
@@ -124,7 +134,10 @@ def test_an_api_that_has_missed_a_still_scene_asks_for_it_again(yard, bus, monke
         wait_for(lambda: home.sensor("yard").get("frame"))
 
 
-def test_a_camera_that_was_taken_out_is_forgotten_but_what_was_drawn_on_it_stays(yard, camera):
+def test_a_camera_that_was_taken_out_is_forgotten_but_what_was_drawn_on_it_stays(
+    yard, camera, monkeypatch
+):
+    monkeypatch.setattr(cameras, "SILENT_AFTER", 3)
     with Home(yard) as home:
         home.draw("door", LEFT)
     with Home(yard | {"camera": f"porch={camera.url}/stream"}) as home:
@@ -180,6 +193,7 @@ def test_frames_that_the_bus_refuses_leave_no_old_state(yard, camera, monkeypatc
         raise BusError("refused")
 
     monkeypatch.setattr(tracker, "OVERDUE_AFTER", 2)
+    monkeypatch.setattr(tracker, "LOST_AFTER", 3)
     with Home(yard) as home:
         closed_and_then_open(home, camera)
         with monkeypatch.context() as patch:
@@ -191,6 +205,7 @@ def test_frames_that_the_bus_refuses_leave_no_old_state(yard, camera, monkeypatc
 
 @pytest.mark.parametrize("seconds", [3, 600])
 def test_a_clock_that_is_set_back_freezes_no_state(yard, camera, monkeypatch, seconds):
+    monkeypatch.setattr(tracker, "LOST_AFTER", 3)
     with Home(yard) as home:
         closed_and_then_open(home, camera)
         monkeypatch.setattr(time, "time", lambda real=time.time: real() - seconds)
@@ -219,13 +234,14 @@ def test_the_whole_picture_leaves_the_reader_only_when_it_is_asked_for(yard, bus
         assert len(pictures()) == 1
 
 
-def test_only_a_person_s_deletion_takes_a_sensor_s_episodes(yard, camera, library):
+def test_only_a_person_s_deletion_takes_a_sensor_s_episodes(yard, camera, library, monkeypatch):
     with Home(yard) as home:
         home.tap("yard", "closed")
         home.draw("door", LEFT)
         wait_for(lambda: home.read("/sensors/door/episodes"))
         home.write("DELETE", "/sensors/door")
         assert read_episodes(library, "door") == []
+    monkeypatch.setattr(cameras, "SILENT_AFTER", 3)
     with Home(yard | {"camera": f"porch={camera.url}/stream"}) as home:
         wait_for(lambda: [each["name"] for each in home.read("/sensors")] == ["porch"])
     assert "closed" in [episode.state for episode in read_episodes(library, "yard")]

@@ -235,7 +235,7 @@ def reaches(bus):
 
 def test_a_write_that_failed_in_an_outage_is_not_delivered_afterwards(kafka, place, request):
     request.addfinalizer(kafka.start)
-    with bus_at(place | {"kafka_timeout": 2}) as bus:
+    with bus_at(place) as bus:
         wait_for(lambda: reaches(bus))
         bus.publish(Topic.SAMPLES, support.records(1))
         kafka.kill()
@@ -279,7 +279,7 @@ def test_services_wait_for_a_broker_that_is_late_hangs_or_dies(
     shared, image = options(place | {"kafka_timeout": 3}), support.png("red", 999)
     serve = start("serve", "--port=0", *shared)
     learner = start("learn", "--until-end", *shared, *options(support.TINY))
-    # So slow that the stream outlasts both outages, however long they take.
+    # So slow that the stream outlasts both outages.
     producer = start("produce", "--data", colours, "--rate=0.5", *shared)
     client = serve.client()
     assert status(client)["bus_alive"] is False
@@ -316,6 +316,7 @@ def test_services_wait_for_a_broker_that_is_late_hangs_or_dies(
     assert by_bus["weights_sha256"] == direct["weights_sha256"]
 
     waiting = start("learn", *shared, *options(support.TINY))
+    waiting.printed("Learning with")
     wait_for(lambda: status(client)["learner_alive"])
     kafka.kill()
     for service_ in serve, waiting:  # They can be stopped in an outage, too.

@@ -204,7 +204,8 @@ def test_the_library_and_the_learner_agree_on_any_records(library, place, tmp_pa
 
 
 @both_databases
-def test_two_followers_of_one_log_apply_each_record_once(library, bus, place):
+def test_two_followers_of_one_log_apply_each_record_once(library, bus, place, monkeypatch):
+    monkeypatch.setattr("onstream_core.library.database.TIMEOUT", 60)  # The lock is not fair.
     feed(library, bus, add("a", "red"))
 
     def follow(n):

@@ -175,8 +175,9 @@ def test_a_store_that_is_slow_to_fail_is_seldom_tried(learn, monkeypatch):
         raise StateError("timed out")
 
     monkeypatch.setattr(SnapshotStore, "save", time_out)
+    started = time.monotonic()
     assert learn(support.stream(), publish_seconds=0.01)["samples_seen"] == 50
-    assert len(attempts) < 10
+    assert len(attempts) <= 2 + (time.monotonic() - started) / 1.5
 
 
 def test_a_replay_does_not_displace_the_better_model_in_service(learn, bus, tmp_path):

@@ -5,7 +5,9 @@ import signal
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
+import psutil
 import pytest
 
 import support
@@ -146,7 +148,8 @@ def test_a_crash_loop_stops_every_service_and_says_why(start, place):
 
     def kill_the_join():
         for process in set(up.services()) - set(others):
-            process.kill()
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
         return up.poll() is not None
 
     wait_for(kill_the_join)

@@ -13,6 +13,7 @@ from onstream_producer.cameras.sources import Source
 
 @pytest.fixture
 def clock(monkeypatch):
+    monkeypatch.setattr(live, "MAX_AGE", 1)
     clock = SimpleNamespace(now=0.0)
     monkeypatch.setattr(live, "time", SimpleNamespace(monotonic=lambda: clock.now))
     return clock
