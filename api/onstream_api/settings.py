@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from onstream_core.config.settings import Job, Names, Settings, setting
 from onstream_core.doubt.settings import VerdictSettings
-from onstream_core.errors import SettingError
+from onstream_core.errors import ESCAPING, SettingError
 from onstream_core.library.settings import LibraryConfig
 
 TOKEN_FORMAT = re.compile(r"[!-~]+")
@@ -91,7 +91,7 @@ def _check_url(url: str, flag: str, scheme: str) -> None:
             return
     raise SettingError(
         f"{flag} takes {scheme}://USER:PASSWORD@HOST:PORT/PATH or {scheme}s://, where only HOST is "
-        "needed. In a password, write @ / ? # % as %40 %2F %3F %23 %25"
+        f"needed. {ESCAPING}"
     )
 
 

@@ -1,5 +1,7 @@
 """Errors that a user can fix. Each message is one line that names the cause and the fix."""
 
+ESCAPING = "In a password, write @ / ? # % as %40 %2F %3F %23 %25"  # for a URL that is refused
+
 
 class OnstreamError(Exception):
     """The base of every error that onstream raises on purpose."""

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 from urllib.parse import SplitResult, urlsplit
 
-from onstream_core.errors import DataError, SettingError
+from onstream_core.errors import ESCAPING, DataError, SettingError
 from onstream_core.wire.records import normal_form
 from onstream_producer.readers.files import printable
 from onstream_producer.readers.sources import DEMO
@@ -107,8 +107,7 @@ def _stream(url: str, number: int) -> Source:
         host = None
     if not host or "@" in "".join(path):
         raise SettingError(
-            f"camera {number}'s URL is not SCHEME://USER:PASSWORD@HOST:PORT/PATH. "
-            "In a password, write @ / ? # % as %40 %2F %3F %23 %25"
+            f"camera {number}'s URL is not SCHEME://USER:PASSWORD@HOST:PORT/PATH. {ESCAPING}"
         )
     fingerprint = fingerprint.replace(":", "").lower()  # Browsers and OpenSSL show it as AB:CD:…
     source = Source(host, "stream", f"{scheme.lower()}://{rest}", fingerprint or None)
