@@ -1,3 +1,4 @@
+import gc
 import os
 import threading
 import uuid
@@ -37,6 +38,11 @@ def pytest_addoption(parser):
     parser.addoption("--slim", action="store_true", help="install and use the slim package")
     parser.addoption("--kills", type=int, default=0, help="how often the learner is killed")
     parser.addoption("--sequences", type=int, default=6, help="for the state machine to try")
+
+
+def pytest_collection_finish():
+    """Searching the imported modules for garbage would pause every thread, many times a run."""
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):

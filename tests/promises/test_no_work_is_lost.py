@@ -335,7 +335,7 @@ def unhurried(monkeypatch):
 @pytest.mark.parametrize(
     "place",
     [
-        "embedded log and SQLite",
+        pytest.param("embedded log and SQLite", marks=pytest.mark.slow),
         pytest.param("Kafka", marks=kafka),
         pytest.param("PostgreSQL", marks=postgres),
         pytest.param("Kafka and PostgreSQL", marks=[kafka, postgres]),
