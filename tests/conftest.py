@@ -45,6 +45,10 @@ def pytest_collection_finish():
     gc.freeze()
 
 
+def pytest_unconfigure():
+    gc.unfreeze()  # ONNX would report its frozen objects as leaks.
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("kafka") and not item.config.getoption("--kafka"):
         pytest.skip("needs Java and a real broker: run `make test-kafka`")
