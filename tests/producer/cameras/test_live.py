@@ -12,8 +12,12 @@ from onstream_producer.cameras.sources import Source
 
 
 @pytest.fixture
+def no_frame_is_too_old():
+    """Overrides the folder's fixture: these tests have their own clock, and use the real limit."""
+
+
+@pytest.fixture
 def clock(monkeypatch):
-    monkeypatch.setattr(live, "MAX_AGE", 1)
     clock = SimpleNamespace(now=0.0)
     monkeypatch.setattr(live, "time", SimpleNamespace(monotonic=lambda: clock.now))
     return clock
