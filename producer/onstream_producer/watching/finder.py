@@ -93,10 +93,11 @@ class PhotoFinder:
 
     def _may_be_withheld(self, files: list[Path], photos: list[Photo]) -> bool:
         """Whether it takes the whole folder to tell what these files' changes mean."""
+        examples = {self._example_files[file.parent] for file in files}
         return (
             any(file.relative_to(self._root).as_posix() in self.withheld for file in files)
             # The folder may have been unmounted, which a scan can tell only before these are sent.
-            or not all(self._example_files[file.parent].exists() for file in files)
+            or not all(example.exists() for example in examples)
             or bool(companions.candidates(self._root, [photo.path for photo in photos]))
             or any(len(self._note_size(photo)) > 1 for photo in photos)
         )
