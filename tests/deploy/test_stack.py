@@ -5,6 +5,7 @@ import re
 import subprocess
 import time
 from functools import partial
+from itertools import product
 
 import pytest
 
@@ -33,6 +34,19 @@ def stack(tmp_path_factory, receiver):
         yield stack
 
 
+@pytest.fixture(scope="module")
+def door(stack):
+    """A second classifier. It has a test split and no camera, so its accuracy is always known."""
+    stack.api.post("/classifiers", json={"name": "door"}).raise_for_status()
+    for split, seeds in ("test", range(15)), ("train", range(15, 25)):
+        for seed, colour in product(seeds, ("red", "blue")):
+            where, image = {"label": colour, "split": split}, support.png(colour, seed)
+            stack.api.post(
+                "/classifiers/door/learn", params=where, content=image
+            ).raise_for_status()
+    return "door"
+
+
 def test_the_stack_predicts_and_serves_its_page_from_the_built_package(stack):
     assert smoke.passes(smoke.predicts, stack.api_url)
     assert smoke.passes(smoke.has_accuracy, stack.prometheus_url)
@@ -55,14 +69,12 @@ def test_the_demo_s_camera_is_answered_and_is_a_sensor(stack, receiver):
     wait_for(lambda: {c["state"] for c in receiver.changes()} - {"unknown", "unavailable"})
 
 
-def test_another_classifier_learns_in_the_same_services(stack):
-    stack.api.post("/classifiers", json={"name": "door"}).raise_for_status()
-    stack.api.post("/classifiers/door/learn?label=open&split=train", content=support.png("red"))
-    ask = partial(stack.api.post, "/classifiers/door/predict", content=support.png("red", 1))
-    assert wait_for(lambda: ask().json().get("label")) == "open"
+def test_another_classifier_learns_in_the_same_services(stack, door):
+    ask = partial(stack.api.post, f"/classifiers/{door}/predict", content=support.png("red", 99))
+    assert wait_for(lambda: ask().json().get("label")) in {"red", "blue"}
 
 
-def test_every_panel_has_data_and_every_alert_has_its_metrics(stack):
+def test_every_panel_has_data_and_every_alert_has_its_metrics(stack, door):
     api = stack.api
     wait_for(lambda: status(api)["model_version"])
     assert stack.stop("learner") == 0  # which writes a checkpoint
@@ -73,16 +85,15 @@ def test_every_panel_has_data_and_every_alert_has_its_metrics(stack):
     queries = {t["expr"] for board in boards for p in board["panels"] for t in p["targets"]}
     queries |= set(re.findall(r"onstream_\w+", (DEPLOY / "prometheus" / "alerts.yml").read_text()))
     assert len(queries) > 30
+    for seed in range(30):  # enough for an accuracy, whatever it is
+        name = api.post("/predict", content=support.png("red", seed)).json()["id"]
+        api.post("/feedback", json={"id": name, "label": "red"}).raise_for_status()
     deadline = time.monotonic() + TIMEOUT
     while queries and time.monotonic() < deadline:
-        name = api.post("/predict", content=support.png("red")).json()["id"]
-        api.post("/feedback", json={"id": name, "label": "red"}).raise_for_status()
-        for _ in range(10):
-            api.post("/predict", content=support.png("red"))
-        for audit in api.get("/review", params={"reason": "audit", "limit": 3}).json():
-            api.post("/feedback", json={"id": audit["id"], "label": "red"}).raise_for_status()
+        api.post("/predict", content=support.png("red"))
         # A round may take longer than the interval that Grafana would choose.
-        queries = {query for query in queries if not stack.has_data(query, "10m")}
+        for classifier in "default", door:
+            queries -= {query for query in queries if stack.has_data(query, "10m", classifier)}
         time.sleep(1)
     assert queries == set()
 

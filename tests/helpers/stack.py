@@ -137,9 +137,9 @@ class Stack:
         for name in sorted({*names} - {"kafka", "producer"}):
             wait_for(lambda name=name: self.healthy(name))
 
-    def has_data(self, query, interval):
+    def has_data(self, query, interval, classifier="default"):
         """Whether a dashboard's query gives a number, with its rates taken over `interval`."""
-        query = query.replace("$__rate_interval", interval).replace("$classifier", "default")
+        query = query.replace("$__rate_interval", interval).replace("$classifier", classifier)
         reply = self.prometheus.get("/api/v1/query", params={"query": query}).raise_for_status()
         return any(math.isfinite(float(s["value"][1])) for s in reply.json()["data"]["result"])
 
