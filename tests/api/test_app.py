@@ -9,7 +9,7 @@ import pytest
 
 import support
 from api_client import Api
-from commands import options, wait_for
+from commands import TIMEOUT, options, wait_for
 
 
 @pytest.mark.parametrize("page", ["/", "/docs"])
@@ -61,6 +61,7 @@ def test_schemathesis_finds_no_server_error(learn, start, place, tmp_path):
     checks = ["--checks=not_a_server_error", "--seed=1", "--max-examples=15", "--no-color"]
     phases = "--phases=examples,coverage,fuzzing"
     command.append("--exclude-path=/predictions")  # Its reply never ends.
+    command.append(f"--request-timeout={TIMEOUT}")  # With `wait=true`, a reply may rightly be slow.
     run = subprocess.run([*command, *checks, phases], cwd=tmp_path, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout[-4000:]
     wait_for(lambda: api.get("/status").json()["lag"] == 0)
