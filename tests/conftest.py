@@ -102,12 +102,15 @@ def camera():
 def place(request, tmp_path):
     """Settings for a new state folder and new topics: on the embedded bus, unless marked."""
     place = {"state": str(tmp_path / "state"), "bus": str(tmp_path / "bus")}
-    if request.node.get_closest_marker("kafka"):
-        place |= {"bus": request.getfixturevalue("kafka").url(), "topic_prefix": uuid.uuid4().hex}
+    prefix = uuid.uuid4().hex
     if request.node.get_closest_marker("postgres"):
-        url = request.getfixturevalue("postgres").url
-        place |= {"library": url, "topic_prefix": uuid.uuid4().hex}
-    return place
+        place |= {"library": request.getfixturevalue("postgres").url, "topic_prefix": prefix}
+    if not request.node.get_closest_marker("kafka"):
+        yield place
+        return
+    kafka = request.getfixturevalue("kafka")
+    yield place | {"bus": kafka.url(), "topic_prefix": prefix}
+    kafka.clear(prefix)
 
 
 @pytest.fixture

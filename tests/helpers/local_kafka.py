@@ -163,6 +163,12 @@ class LocalKafka:
     def delete(self, name):
         self.admin(lambda admin: admin.delete_topics([name]))
 
+    def clear(self, prefix):
+        """Delete these topics. A new client reads every topic's metadata, so they slow it."""
+        names = self.admin(lambda admin: admin.list_topics()) if self.process else []
+        if names := [name for name in names if name.startswith(prefix)]:
+            self.admin(lambda admin: admin.delete_topics(names))
+
     def expire(self, name, before):
         """What retention would do, at once."""
         cut = {TopicPartition(name, 0): RecordsToDelete(before)}
