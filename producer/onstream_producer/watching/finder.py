@@ -1,8 +1,10 @@
 """Finds the photos of a folder that may be new, at little cost while nothing changes."""
 
 import logging
+import os
 from collections import defaultdict
 from collections.abc import Collection, Iterable
+from itertools import filterfalse
 from pathlib import Path
 from typing import NamedTuple
 
@@ -36,6 +38,7 @@ class PhotoFinder:
         self._has_label_file = False
         self._listing: list[tuple[str, tuple[int, int] | None]] = []
         self._example_files: dict[Path, Path] = {}  # one for each folder, to show the layout
+        self._as_scanned: dict[Path, tuple[int, int] | None] = {}  # those files' sizes and times
         self.left_out: set[str] = set()  # the names of files that are not photos to learn
         self.withheld: set[str] = set()  # those of masks, thumbnails and photos with two labels
         self.disputed: set[str] = set()  # those of the last kind
@@ -48,7 +51,8 @@ class PhotoFinder:
     def find(self, notified: Collection[Path]) -> Found:
         """`notified` holds the paths that have been reported as changed since the last call."""
         # Only a scan can tell what a new folder holds, and whether it fits the layout.
-        files = [p for p in notified if p.parent in self._example_files and not p.is_dir()]
+        in_known_folders = (path for path in notified if path.parent in self._example_files)
+        files = [*filterfalse(os.path.isdir, in_known_folders)]  # `Path.is_dir` can raise.
         self._scan_wanted |= len(files) < len(notified)
         if self._pacer.is_due(urgent=self._scan_wanted):
             return self._scan()
@@ -97,7 +101,7 @@ class PhotoFinder:
         return (
             any(file.relative_to(self._root).as_posix() in self.withheld for file in files)
             # The folder may have been unmounted, which a scan can tell only before these are sent.
-            or not all(example.exists() for example in examples)
+            or any(size_and_time(example) != self._as_scanned[example] for example in examples)
             or bool(companions.candidates(self._root, [photo.path for photo in photos]))
             or any(len(self._note_size(photo)) > 1 for photo in photos)
         )
@@ -119,7 +123,7 @@ class PhotoFinder:
             files, others = companions.separate(self._root, files)
             try:
                 photos = self._from_label_file(files) or self._from_class_folders(files)
-            except DataError as error:
+            except (DataError, OSError) as error:
                 self._layout_error.note(error)
                 return Found([])
             photos = self._withhold(photos, others)
@@ -154,6 +158,7 @@ class PhotoFinder:
         self._set_left_out(set(left_out))
         photos_last = [*files, *(photo.path for photo in photos)]
         self._example_files = {file.parent: file for file in photos_last}
+        self._as_scanned = {file: size_and_time(file) for file in self._example_files.values()}
         return photos
 
     def _set_left_out(self, names: set[str]) -> None:

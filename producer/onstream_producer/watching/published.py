@@ -103,9 +103,10 @@ class PublishedFiles:
         return len(lost)
 
     def prune(self, present: Collection[str]) -> None:
-        """Forget deleted files once they are the majority. An empty folder may be unmounted."""
+        """Forget deleted files once they are the majority. A folder that went may come back."""
         removed = [version for version, taught in self._taught.items() if taught.removed]
-        kept = {*present, *removed[-MOST_REMOVED:]}
+        away = [version for version, taught in self._taught.items() if taught.folder_gone]
+        kept = {*present, *removed[-MOST_REMOVED:], *away[-MOST_REMOVED:]}
         if present and len(self._offsets) > 2 * len(kept):
             self._keep(kept)
 

@@ -168,7 +168,27 @@ def test_nothing_is_unlearned_because_the_whole_folder_has_gone(folder, bus, whi
     assert corrections(bus) == [("red/b.png", None)]
 
 
-def test_a_photo_that_comes_after_its_folder_has_gone_waits_for_a_scan(folder, monkeypatch):
+def test_a_photo_is_still_the_same_sample_when_its_folder_is_back(folder, bus):
+    moved, *_ = folder.put_photos(*(f"red/{n}.png" for n in range(6)), "blue/a.png")
+    with folder.watched():
+        wait_for(lambda: len(folder.published()) == 7)
+        moved.rename(folder.root / "blue" / "0.png")
+        wait_for(lambda: corrections(bus))
+    away = folder.root.rename(folder.root.with_name("unmounted"))
+    folder.put("red/b.png")
+    with folder.watched():
+        folder.wait_for("red/b.png")
+    with folder.watched():
+        pass  # Its first scan forgets what it can.
+    folder.root.rename(folder.root.with_name("mount point"))
+    away.rename(folder.root)
+    before = len(folder.published())
+    with folder.watched():
+        assert len(folder.put_and_wait("red/d")) == before
+
+
+@pytest.mark.parametrize("reused", [[], ["red/1.png"]], ids=["new names", "the same name"])
+def test_a_photo_that_comes_after_its_folder_has_gone_waits_for_a_scan(folder, monkeypatch, reused):
     """If it were sent first, the others would seem to have been deleted one by one."""
     monkeypatch.setattr(polling, "MIN_PAUSE_SECONDS", 600)
     folder.put("red/1.png")
@@ -176,4 +196,27 @@ def test_a_photo_that_comes_after_its_folder_has_gone_waits_for_a_scan(folder, m
     assert find([]).complete
     assert [photo.name for photo in find([folder.put("red/2.png")]).photos] == ["red/2.png"]
     shutil.rmtree(folder.root)
+    folder.put_photos(*reused)
     assert find([folder.put("red/3.png")]).photos == []
+
+
+def test_a_folder_that_cannot_be_reached_stops_nothing(folder, caplog):
+    """As with a share whose server has gone, even `stat` fails."""
+    folder.put("red/1.png")
+    with folder.watched():
+        folder.wait_for("red/1.png")
+        away = folder.root.rename(folder.root.with_name("away"))
+        folder.root.symlink_to("x" * 300)
+        wait_for(lambda: folder.running.done() or "too long" in caplog.text)
+        folder.root.unlink()
+        away.rename(folder.root)
+        assert folder.put_and_wait("red/a") == ["red/1.png"]
+
+
+def test_a_link_that_cannot_be_followed_stops_nothing(folder, monkeypatch):
+    monkeypatch.setattr(polling, "MIN_PAUSE_SECONDS", 600)
+    folder.put("red/1.png")
+    find = finder.PhotoFinder(folder.root, StreamSettings(data=str(folder.root))).find
+    assert find([]).complete
+    (link := folder.root / "red" / "2.png").symlink_to("x" * 300)
+    assert find([link]).photos == []
