@@ -12,9 +12,8 @@ from onstream_api.monitoring.bus_monitor import BusMonitor
 from onstream_core.actions.writer import Written
 from onstream_core.corrections.rules import Decision
 from onstream_core.errors import SampleError
-from onstream_core.wire.receipts import Outcome, Receipt
+from onstream_core.wire.receipts import KEPT_SECONDS, Outcome, Receipt
 
-LONGEST_WAIT = 30  # seconds
 POLL_SECONDS = 0.03
 QUEUED = "queued"  # the outcome of a write that is on the log, and is yet to be acted on
 STATUS_CODES = {Outcome.UNKNOWN: 404, Outcome.CONFLICT: 409, Outcome.REFUSED: 422}
@@ -30,7 +29,7 @@ class Waiter:
 
     async def receipt(self, written: Written) -> Receipt | None:
         """None if no learner is running, or if it does not get there in time."""
-        deadline = time.monotonic() + LONGEST_WAIT
+        deadline = time.monotonic() + KEPT_SECONDS
         while written.ticket:
             may_wait = self._monitor.learner_alive and time.monotonic() < deadline
             if receipt := self._monitor.receipts.get(written.ticket):

@@ -14,6 +14,7 @@ from onstream_core.wire.records import Record
 
 TICKET = "ticket"
 LONGEST_TICKET = 64  # bytes
+KEPT_SECONDS = 30  # in reports. A request waits no longer, so a busy API still finds its receipt.
 
 
 class Outcome(StrEnum):

@@ -3,9 +3,8 @@
 import time
 from collections import deque
 
-from onstream_core.wire.receipts import Receipt
+from onstream_core.wire.receipts import KEPT_SECONDS, Receipt
 
-KEPT_SECONDS = 10  # A reader may miss any one report.
 MOST_KEPT = 500
 
 
