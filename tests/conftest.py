@@ -10,17 +10,20 @@ from hypothesis import settings
 import backbones
 import videos
 from api_client import Api
-from commands import Command
+from commands import TIMEOUT, Command
 from libraries import library_at
 from local_kafka import LocalKafka
 from local_postgres import LocalPostgres
 from onstream_api.review import queue
+from onstream_api.routes import cameras as camera_routes
+from onstream_api.sensors import cameras, tracker
 from onstream_core.background import BackgroundJob
 from onstream_core.config.storage import Storage
 from onstream_core.wire.messages import Topic
 from onstream_learner import service
 from onstream_learner.config.service import LearnerConfig
 from onstream_learner.evaluation.assessing import assess
+from onstream_producer.cameras import decoding
 from outlets import Mosquitto
 from support import OFTEN, bus_at, learner, records, write_colours
 
@@ -96,6 +99,15 @@ def camera():
     with videos.HttpCamera("admin:hunter2/@") as camera:
         camera.url = f"http://admin:hunter2%2F%40@127.0.0.1:{camera.server_port}"
         yield camera
+
+
+@pytest.fixture
+def long_deadlines(monkeypatch):
+    """A busy machine must not pass for an outage. A test that waits for one lowers its deadline."""
+    monkeypatch.setattr(cameras, "SILENT_AFTER", TIMEOUT)
+    monkeypatch.setattr(camera_routes, "PICTURE_TAKES", TIMEOUT)
+    monkeypatch.setattr(decoding, "TIMEOUT", TIMEOUT)
+    monkeypatch.setattr(tracker, "LOST_AFTER", TIMEOUT)
 
 
 @pytest.fixture

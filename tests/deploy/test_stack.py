@@ -114,7 +114,8 @@ def test_stopping_and_starting_again_resumes(stack):
         stack.start(name)
     wait_for(lambda: stack.healthy("api") and stack.healthy("learner"))
     assert status(api)["samples_seen"] >= before["samples_seen"]
-    wait_for(lambda: status(api)["samples_seen"] > before["samples_seen"] + before["lag"] + 20)
+    for more in range(0, before["lag"] + 40, 20):  # Each step has its own deadline.
+        wait_for(lambda more=more: status(api)["samples_seen"] > before["samples_seen"] + more)
     assert "\nonstream_samples_repeated_total 0.0\n" in api.get("/metrics").text
     name = api.post("/predict", content=support.png("red", 1)).json()["id"]
     wrong = api.get("/feedback").json()["wrong"]

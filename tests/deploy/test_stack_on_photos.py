@@ -102,7 +102,8 @@ def test_a_slow_learner_loses_nothing_to_retention_or_to_a_power_cut(tmp_path_fa
         }
         stack.services["learner"]["environment"]["ONSTREAM_UPDATES_PER_SAMPLE"] = "4"
         stack.up("kafka", "learner", "api", "producer")
-        wait_for_samples(stack, 80)
+        for count in range(20, 81, 20):  # Each step has its own deadline.
+            wait_for_samples(stack, count)
         assert counts(stack) == (80, 0)
         assert "The producer is waiting" in stack.running["producer"].output
         with bus_at(stack.bus) as bus:

@@ -66,7 +66,7 @@ def test_a_receiver_that_hangs_holds_nothing_up_and_misses_no_current_state(rece
 
 @pytest.mark.slow
 def test_a_state_is_signed_with_a_secret_that_the_state_folder_keeps(
-    place, storage, camera, receiver, monkeypatch
+    place, storage, camera, receiver, monkeypatch, long_deadlines
 ):
     monkeypatch.setattr(webhooks, "GOODBYE_TAKES", TIMEOUT)
     with Home(place | {"camera": f"yard={camera.url}/stream", "webhook": receiver.url}) as home:

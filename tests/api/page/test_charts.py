@@ -13,7 +13,7 @@ pytestmark = pytest.mark.page
 
 @pytest.fixture(scope="module")
 def system(tmp_path_factory, colours):
-    with System(tmp_path_factory.mktemp("charts")) as system:
+    with System(tmp_path_factory.mktemp("charts"), eval_every=1000) as system:  # keeps all history
         system.start("produce", "--data", colours, "--loop", "--rate=20")
         yield system
 

@@ -6,16 +6,15 @@ import pytest
 
 import support
 import videos
-from commands import TIMEOUT, wait_for
+from commands import wait_for
 from home import LEFT, RIGHT, Home, route
-from onstream_api.routes import cameras as camera_routes
 from onstream_api.sensors import cameras, state, tracker
 from onstream_core.errors import BusError
 from onstream_core.library.episodes import read_episodes
 from onstream_core.wire.messages import Topic
-from onstream_producer.cameras import decoding, publishing, reading, sensing
+from onstream_producer.cameras import publishing, reading, sensing
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("long_deadlines")]
 
 
 @pytest.fixture(autouse=True)
@@ -23,15 +22,6 @@ def short_waits(monkeypatch):
     monkeypatch.setattr(state, "OUTAGE_HOLD", 0.2)
     monkeypatch.setattr(publishing, "HEARTBEAT_SECONDS", 0.2)
     monkeypatch.setattr(reading, "RECONNECT_SECONDS", 0.1)
-
-
-@pytest.fixture(autouse=True)
-def long_deadlines(monkeypatch):
-    """A busy machine must not pass for an outage. A test that waits for one lowers its deadline."""
-    monkeypatch.setattr(cameras, "SILENT_AFTER", TIMEOUT)
-    monkeypatch.setattr(camera_routes, "PICTURE_TAKES", TIMEOUT)
-    monkeypatch.setattr(decoding, "TIMEOUT", TIMEOUT)
-    monkeypatch.setattr(tracker, "LOST_AFTER", TIMEOUT)
 
 
 @pytest.fixture

@@ -80,10 +80,9 @@ def test_files_are_split_by_their_own_markers_wherever_the_chunks_end(step):
     ("format", "kind"),
     [("JPEG", "image/jpg"), ("JPEG", "text/html"), ("PNG", "text/plain"), ("GIF", "image/gif")],
 )
-def test_a_snapshot_needs_no_length_and_no_right_type(camera, format, kind):
-    assert colours_at(served(camera, [support.encode(videos.plain("red"), format)], kind)) == [
-        "red"
-    ]
+def test_a_snapshot_needs_no_length_and_no_right_type(camera, format, kind, caplog):
+    photo = support.encode(videos.plain("red"), format)
+    assert (colours_at(served(camera, [photo], kind)), caplog.messages) == (["red"], [])
 
 
 def test_a_snapshot_is_taken_though_the_camera_does_not_hang_up(camera):
