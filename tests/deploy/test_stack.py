@@ -117,7 +117,7 @@ def test_stopping_and_starting_again_resumes(stack):
     for more in range(0, before["lag"] + 40, 20):  # Each step has its own deadline.
         wait_for(lambda more=more: status(api)["samples_seen"] > before["samples_seen"] + more)
     assert "\nonstream_samples_repeated_total 0.0\n" in api.get("/metrics").text
-    name = api.post("/predict", content=support.png("red", 1)).json()["id"]
+    name = api.post("/predict", content=support.png("red", 99)).json()["id"]
     wrong = api.get("/feedback").json()["wrong"]
     api.post("/feedback", json={"id": name, "label": "new"}).raise_for_status()
     wait_for(lambda: stack.healthy("join") and api.get("/feedback").json()["wrong"] > wrong)
