@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from commands import options, status, wait_for
+from onstream_learner.persistence.folder import has_checkpoint
 from states import SETTINGS, State
 from support import both_buses, png
 
@@ -32,6 +33,7 @@ def test_a_running_state_erases_and_is_backed_up(start, place, tmp_path):
     for said in reply.get("detail", ""), command.output:
         assert ("keeps the image at least until it is over 7 days old" in said) == is_kafka
     wait_for(lambda: not any(state.files_with(png("red", n)) for n in (0, 1)))
+    wait_for(lambda: has_checkpoint(tmp_path / "state"))
     backup = tmp_path / "backup"
     assert start("backup", backup, *where).finish() == 0
     up.ctrl_c()
