@@ -21,6 +21,8 @@ SCAN_CPU_SHARE = 0.01  # of one core, while no notification asks for a scan
 
 log = logging.getLogger(__name__)
 
+Listed = tuple[str, tuple[int, int] | None]  # a file's path, with its size and time if it is there
+
 
 class Found(NamedTuple):
     photos: list[Photo]
@@ -36,9 +38,9 @@ class PhotoFinder:
     def __init__(self, root: Path, settings: StreamSettings) -> None:
         self._root, self._settings = root, settings
         self._has_label_file = False
-        self._listing: list[tuple[str, tuple[int, int] | None]] = []
+        self._listing: list[Listed] = []
+        self._as_scanned: set[Listed] = set()  # It outlasts `forget_last_scan`.
         self._example_files: dict[Path, Path] = {}  # one for each folder, to show the layout
-        self._as_scanned: dict[Path, tuple[int, int] | None] = {}  # those files' sizes and times
         self.left_out: set[str] = set()  # the names of files that are not photos to learn
         self.withheld: set[str] = set()  # those of masks, thumbnails and photos with two labels
         self.disputed: set[str] = set()  # those of the last kind
@@ -101,7 +103,7 @@ class PhotoFinder:
         return (
             any(file.relative_to(self._root).as_posix() in self.withheld for file in files)
             # The folder may have been unmounted, which a scan can tell only before these are sent.
-            or any(size_and_time(example) != self._as_scanned[example] for example in examples)
+            or not self._as_scanned.issuperset(map(_as_listed, examples))
             or bool(companions.candidates(self._root, [photo.path for photo in photos]))
             or any(len(self._note_size(photo)) > 1 for photo in photos)
         )
@@ -116,10 +118,11 @@ class PhotoFinder:
         self._scan_wanted = False
         with self._pacer.timing():
             files = [*walk(self._root)]
-            listing = [(str(file), size_and_time(file)) for file in files]
+            listing = [*map(_as_listed, files)]
             if listing == self._listing:
                 return Found([])
             self._listing, self._example_files = listing, {}
+            self._as_scanned = {entry for entry in listing if entry[1]}
             files, others = companions.separate(self._root, files)
             try:
                 photos = self._from_label_file(files) or self._from_class_folders(files)
@@ -158,7 +161,6 @@ class PhotoFinder:
         self._set_left_out(set(left_out))
         photos_last = [*files, *(photo.path for photo in photos)]
         self._example_files = {file.parent: file for file in photos_last}
-        self._as_scanned = {file: size_and_time(file) for file in self._example_files.values()}
         return photos
 
     def _set_left_out(self, names: set[str]) -> None:
@@ -166,6 +168,10 @@ class PhotoFinder:
             message = "files that are not images in a class folder are left out (%d): %s"
             log.warning(message, len(new), listed(new))
         self.left_out = names
+
+
+def _as_listed(file: Path) -> Listed:
+    return str(file), size_and_time(file)
 
 
 def _with_same_stems(files: list[Path]) -> set[Path]:
